@@ -1,0 +1,1 @@
+"""Image filters, edges and strokes, in batched torch."""

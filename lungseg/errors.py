@@ -1,0 +1,25 @@
+"""Errors that the user can mend. Each message names the file or setting, the cause and the remedy."""
+
+
+class LungsegError(Exception):
+    """Bad input of any kind; the command prints it and exits with 2."""
+
+
+class ScanError(LungsegError):
+    """A scan cannot be read, or cannot be segmented as asked."""
+
+
+class LabelError(LungsegError):
+    """A label or mask cannot be read, or does not fit its scan."""
+
+
+class ModelError(LungsegError):
+    """A model file or checkpoint cannot be used."""
+
+
+class SettingError(LungsegError):
+    """A setting is unknown or out of range."""
+
+
+class OutputError(LungsegError):
+    """An output cannot be written where it was asked for."""

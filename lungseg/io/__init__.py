@@ -1,0 +1,1 @@
+"""Scan, mask and model files."""

@@ -1,0 +1,1 @@
+"""The three ways from a stack of slices to contours."""

@@ -1,0 +1,1 @@
+"""The window MLP and the coarse network."""

@@ -1,0 +1,93 @@
+"""A scan as a stack of slices on a torch device: what every method starts from."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lungseg.geometry import PLANES, Grid, Scan
+
+AIR_HU = -1024.0
+# Elements in one chunk of work on the CPU, so that its floats stay in the cache.
+CPU_CHUNK = 1 << 20
+# Bytes of free GPU memory kept in hand for each element of a chunk.
+GPU_BYTES_PER_ELEMENT = 32
+
+
+def chunks(count: int, elements_each: int, device: torch.device) -> Iterator[slice]:
+    """Split `count` items into runs that fit the CPU's cache, or the GPU's free memory."""
+    budget = CPU_CHUNK
+    if device.type == "cuda":
+        spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        budget = (torch.cuda.mem_get_info(device)[0] + spare) // GPU_BYTES_PER_ELEMENT
+    step = max(1, budget // max(1, elements_each))
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def resize(images: Tensor, shape: Sequence[int]) -> Tensor:
+    """Resample float images (..., H, W) to `shape` over the same extent, averaging where they shrink."""
+    if tuple(images.shape[-2:]) == tuple(shape):
+        return images
+    flat = images.reshape(-1, 1, *images.shape[-2:])
+    shrinks = any(old > 1.2 * new for old, new in zip(images.shape[-2:], shape))
+    resized = F.interpolate(flat, tuple(shape), mode="bilinear", antialias=shrinks)
+    return resized.view(*images.shape[:-2], *shape)
+
+
+def orient(array: np.ndarray, grid: Grid, plane: str, device: torch.device | str) -> Tensor:
+    """An array on `grid` as a contiguous (slice, row, column) tensor. It may share the array's memory."""
+    if array.dtype not in (np.uint8, np.int16, np.int32, np.float32) or min(array.strides) < 0:
+        array = array.astype(np.int32 if array.dtype == np.uint16 else np.float32)
+    order, flips = grid.axes_towards(PLANES[plane])
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # read-only arrays are only read
+        tensor = torch.from_numpy(array).to(device).permute(order)
+    return (tensor.flip(flips) if flips else tensor).contiguous()
+
+
+def restore(slices: Tensor, grid: Grid, plane: str) -> np.ndarray:
+    """The inverse of `orient`."""
+    order, flips = grid.axes_towards(PLANES[plane])
+    return (slices.flip(flips) if flips else slices).cpu().numpy().transpose(np.argsort(order))
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """Slices (S, H, W) in the orientation `PLANES[plane]`, in the scan's own type. Never written to.
+
+    Positions within a slice are (row, column) millimetres from its outer corner, so pixel `i` has its
+    centre at `(i + 0.5) * spacing` and a position means the same at every resolution.
+    """
+
+    voxels: Tensor
+    spacing_mm: tuple[float, float, float]
+    modality: str
+    plane: str = "axial"
+
+    @classmethod
+    def of(cls, scan: Scan, plane: str = "axial", device: torch.device | str = "cpu") -> "Stack":
+        plane = scan.grid.slicing_plane(plane)
+        spacing_mm = scan.grid.reoriented(PLANES[plane]).spacing_mm
+        return cls(orient(scan.voxels, scan.grid, plane, device), spacing_mm, scan.modality, plane)
+
+    @property
+    def extent_mm(self) -> tuple[float, float]:
+        """Height and width of a slice."""
+        return self.voxels.shape[1] * self.spacing_mm[1], self.voxels.shape[2] * self.spacing_mm[2]
+
+    def shape_at(self, pixel_mm: float) -> tuple[int, int]:
+        """Rows and columns that cover a slice with pixels of about `pixel_mm`."""
+        height_mm, width_mm = self.extent_mm
+        return max(1, round(height_mm / pixel_mm)), max(1, round(width_mm / pixel_mm))
+
+    def resized(self, shape: Sequence[int]) -> Tensor:
+        """Float slices (S, *shape) over the same extent, with CT padding raised to air."""
+        count, height, width = self.voxels.shape
+        out = self.voxels.new_empty((count, *shape), dtype=torch.float32)
+        for part in chunks(count, height * width, self.voxels.device):
+            images = self.voxels[part].float()
+            out[part] = resize(images.clamp(min=AIR_HU) if self.modality == "ct" else images, shape)
+        return out
