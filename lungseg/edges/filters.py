@@ -1,0 +1,49 @@
+"""Smoothing, gradients and sampling on stacks of slices."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def blur_matrix(size: int, sigma_px: float, like: Tensor, radius: int | None = None) -> Tensor:
+    """(size, size) Gaussian weights whose rows sum to one, cut off at `radius` (three sigma by default)."""
+    index = torch.arange(size, device=like.device, dtype=like.dtype)
+    apart = (index[:, None] - index).abs()
+    radius = math.ceil(3 * sigma_px) if radius is None else radius
+    weights = torch.exp(-0.5 * (apart.clamp(max=radius) / max(sigma_px, 1e-3)) ** 2) * (apart <= radius)
+    return weights / weights.sum(1, keepdim=True)
+
+
+def gaussian_blur(images: Tensor, sigma_px: float | Sequence[float], radius: int | None = None) -> Tensor:
+    """Blur float images (..., H, W) by one sigma, or one for rows and one for columns.
+
+    At the sizes used here, two matrix products are several times faster than one-channel convolutions.
+    """
+    down, across = (sigma_px, sigma_px) if isinstance(sigma_px, int | float) else sigma_px
+    height, width = images.shape[-2:]
+    if across > 0:
+        images = images @ blur_matrix(width, across, images, radius).T
+    return blur_matrix(height, down, images, radius) @ images if down > 0 else images
+
+
+def gradient_magnitude(images: Tensor) -> Tensor:
+    """Middleton and Damper's section 8: forward differences after a 5x5 Gaussian with sigma 0.5."""
+    smooth = gaussian_blur(images, 0.5, radius=2)
+    return torch.hypot(F.pad(smooth.diff(dim=-2), (0, 0, 0, 1)), F.pad(smooth.diff(dim=-1), (0, 1)))
+
+
+def dilate(mask: Tensor) -> Tensor:
+    """Grow boolean images (..., H, W) by one pixel, diagonals included."""
+    padded = F.pad(mask, (1, 1, 1, 1))
+    rows = padded[..., :-2, :] | padded[..., 1:-1, :] | padded[..., 2:, :]
+    return rows[..., :-2] | rows[..., 1:-1] | rows[..., 2:]
+
+
+def boundary(mask: Tensor) -> Tensor:
+    """The pixels of boolean images (..., H, W) that have one of their four neighbours outside."""
+    padded = F.pad(mask, (1, 1, 1, 1))
+    core = padded[..., :-2, 1:-1] & padded[..., 2:, 1:-1] & padded[..., 1:-1, :-2] & padded[..., 1:-1, 2:]
+    return mask & ~core
