@@ -31,7 +31,7 @@ def test_scores_equal_monai(seed):
     mask, label = blobs(seed), np.asfortranarray(np.roll(blobs(seed), (3, 1), (0, 2)))
     label[:5] = 0
     for value, (side, ours) in enumerate(score(mask, label, GRID).items(), 1):
-        pair = [torch.tensor(each == value)[None, None] for each in (mask, label)]
+        pair = [torch.tensor(each == value)[None, None].float() for each in (mask, label)]
         both = {"include_background": True, "spacing": SPACING}
         matrix = metrics.get_confusion_matrix(*pair)
         expected = {
