@@ -1,0 +1,30 @@
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/.lungseg
+	$(BIN)/lungseg demo
+
+test: .venv/.lungseg-dev
+	$(BIN)/pytest -n auto --maxprocesses 4 -q
+
+lint: .venv/.lungseg-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# torch goes in first, so that the pinned build satisfies everything that depends on it.
+.venv/.lungseg: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q '$(TORCH)'
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+.venv/.lungseg-dev: .venv/.lungseg
+	$(BIN)/python -m pip install -q -e '.[dev]'
+	touch $@
