@@ -38,6 +38,23 @@ def resize(images: Tensor, shape: Sequence[int]) -> Tensor:
     return resized.view(*images.shape[:-2], *shape)
 
 
+def resize_slices(volume: Tensor, count: int) -> Tensor:
+    """Resample float volumes (..., S, H, W) to `count` slices over the same extent, averaging if fewer."""
+    old = volume.shape[-3]
+    if count == old:
+        return volume
+    centres = (torch.arange(count, device=volume.device) + 0.5) * (old / count) - 0.5
+    apart = (centres[:, None] - torch.arange(old, device=volume.device)).abs()
+    # The share of each old slice that a new one covers; linear interpolation where there are more.
+    weights = (max(old / count, 1) / 2 + 0.5 - apart).clamp_(0, 1)
+    return ((weights / weights.sum(1, keepdim=True)) @ volume.flatten(-2)).unflatten(-1, volume.shape[-2:])
+
+
+def size_near(size: int, spacing_mm: float, wanted_mm: float) -> int:
+    """Voxels of `wanted_mm` that cover an axis; its own, if they are close enough to spare the blur."""
+    return size if 0.9 < spacing_mm / wanted_mm < 1.1 else max(1, round(size * spacing_mm / wanted_mm))
+
+
 def orient(array: np.ndarray, grid: Grid, plane: str, device: torch.device | str) -> Tensor:
     """An array on `grid` as a contiguous (slice, row, column) tensor. It may share the array's memory."""
     if array.dtype not in (np.uint8, np.int16, np.int32, np.float32) or min(array.strides) < 0:
@@ -82,6 +99,11 @@ class Stack:
         """Rows and columns that cover a slice with pixels of about `pixel_mm`."""
         height_mm, width_mm = self.extent_mm
         return max(1, round(height_mm / pixel_mm)), max(1, round(width_mm / pixel_mm))
+
+    def shape_near(self, pixel_mm: float) -> tuple[int, int]:
+        """As `shape_at`, but an axis whose own spacing is close to `pixel_mm` keeps it."""
+        height, width = (size_near(self.voxels.shape[i], self.spacing_mm[i], pixel_mm) for i in (1, 2))
+        return height, width
 
     def resized(self, shape: Sequence[int]) -> Tensor:
         """Float slices (S, *shape) over the same extent, with CT padding raised to air."""

@@ -1,0 +1,59 @@
+"""A scan as the coarse networks see it, and their answer."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from lungseg.networks.intensity import levels, normalise
+from lungseg.stack import Stack, resize, resize_slices, size_near
+
+VOXEL_MM = 4.0
+# Stacks thinner than this are taken slice by slice.
+THIN_MM = 24.0
+# Logits are cut off here, so that interpolation between voxels is not ruled by the surest one.
+SURE = 8.0
+
+
+@dataclass(frozen=True, eq=False)
+class Views:
+    """A normalised scan over its whole extent.
+
+    Attributes:
+        coarse: (D, H, W), with voxels of about 4 mm; a thin stack keeps its own slices.
+        fine: (S, 2H, 2W), on the scan's own slices.
+        sign: 1 for CT and -1 for MR.
+    """
+
+    coarse: Tensor
+    fine: Tensor
+    sign: float
+    thin: bool
+
+    @classmethod
+    def of(cls, stack: Stack) -> "Views":
+        count, rows, columns = stack.voxels.shape
+        height, width = stack.shape_near(VOXEL_MM)
+        scale = levels(stack.voxels, stack.modality)
+        fine = normalise(stack.resized((2 * height, 2 * width)), *scale)
+        # Going through the fine view saves a pass over a large scan, but would blur a small one.
+        small = rows * columns < fine[0].numel()
+        source = normalise(stack.resized((height, width)), *scale) if small else fine
+        thin = count == 1 or count * stack.spacing_mm[0] < THIN_MM
+        depth = count if thin else size_near(count, stack.spacing_mm[0], VOXEL_MM)
+        coarse = resize(resize_slices(source, depth), (height, width))
+        return cls(coarse, fine, 1.0 if stack.modality == "ct" else -1.0, thin)
+
+
+def channels(images: Tensor, sign: Tensor | float) -> Tensor:
+    """Network inputs (B, 2, ...) of images (B, ...). The second is 0 only outside the field of view."""
+    return torch.stack([images, torch.ones_like(images) * sign], 1)
+
+
+def coarse_logits(networks: nn.ModuleDict, views: Views) -> Tensor:
+    """(2, D, H, W): how surely each voxel is lung, and how surely it is the right lung if so."""
+    if views.thin:
+        logits = networks["planar"](channels(views.coarse, views.sign))[:, :2].transpose(0, 1)
+    else:
+        logits = networks["volume"](channels(views.coarse[None], views.sign))[0]
+    return logits.clamp(-SURE, SURE).contiguous()

@@ -1,0 +1,92 @@
+"""Reasons to doubt a mask: implausible anatomy, and a second opinion on a few slices."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from lungseg.contours.batch import Contours
+from lungseg.geometry import SIDES
+from lungseg.methods.coarse import VOXEL_MM, channels
+from lungseg.networks.intensity import levels, normalise
+from lungseg.stack import Stack
+
+LARGEST_LUNG_ML = 6000.0
+# A lung under this share of the other is doubted, once the other is too large to be a sliver at the scan's end.
+LEAST_SHARE, SLIVER_ML = 0.2, 400.0
+# The second opinion objects when its Dice with the mask is lower than this, and they differ by more than this.
+LEAST_AGREEMENT, NEGLIGIBLE_MM2 = 0.85, 3000.0
+# A view is taken for upside down when the mean logit over this much lung is higher than this.
+UPSIDE_DOWN, ENOUGH_LUNG_MM2 = 1.0, 12000.0
+# A stack shorter than this is not viewed from the front.
+SHORTEST_MM = 100.0
+
+
+def anatomy_concerns(stack: Stack, contours: Contours) -> list[str]:
+    areas = contours.areas()
+    columns = contours.total(contours.points[:, 1]) / contours.counts
+    sums = torch.stack(
+        [torch.stack([areas, areas * columns]) @ (contours.labels == side).float() for side in SIDES]
+    )
+    (right, right_moment), (left, left_moment) = sums.tolist()
+    ml = {name: area * stack.spacing_mm[0] / 1000 for name, area in zip(SIDES.values(), (right, left))}
+    (small, least), (large, most) = sorted(ml.items(), key=lambda item: item[1])
+    concerns = []
+    if most > LARGEST_LUNG_ML:
+        concerns.append(f"The {large} lung's {most:.0f} ml is more than a lung holds; check the voxel size.")
+    if most > SLIVER_ML and least < LEAST_SHARE * most:
+        concerns.append(f"The {small} lung has {max(least, 0):.0f} ml against the {large}'s {most:.0f} ml.")
+    if stack.plane == "sagittal" and len(stack.voxels) == 1 and most > 0:
+        concerns.append("A single sagittal slice hardly shows its side; check which lung this is.")
+    elif stack.plane != "sagittal" and least > 0 and right_moment / right > left_moment / left:
+        concerns.append("The right lung lies to the left of the left lung.")
+    return concerns
+
+
+def second_opinion(stack: Stack, labels: Tensor, contours: Contours, planar: nn.Module) -> list[str]:
+    """What the planar network makes of a few slices through the mask `labels` (S, H, W), in two planes."""
+    count, height, _ = stack.voxels.shape
+    along_mm, row_mm, column_mm = stack.spacing_mm
+    if len(contours):
+        slices = _spread(contours.slices[contours.owner], 3)
+        rows = _spread((contours.points[:, 0] / row_mm).long().clamp_(0, height - 1), 2)
+    else:
+        slices, rows = (
+            _spread(torch.arange(size, device=labels.device), n) for size, n in ((count, 8), (height, 3))
+        )
+    scale = levels(stack.voxels, stack.modality)
+    views = [(replace(stack, voxels=stack.voxels[slices]), labels[slices])]
+    if stack.plane == "axial" and count * along_mm >= SHORTEST_MM:
+        voxels, marks = (volume[:, rows].transpose(0, 1).flip(1) for volume in (stack.voxels, labels))
+        views.append((Stack(voxels, (row_mm, along_mm, column_mm), stack.modality, "coronal"), marks))
+
+    concerns, shared, total = [], [0.0, 0.0], [0.0, 0.0]
+    for view, marks in views:
+        shape = view.shape_near(VOXEL_MM)
+        images = normalise(view.resized(shape), *scale)
+        lung, right, upside_down = planar(channels(images, 1.0 if stack.modality == "ct" else -1.0)).unbind(1)
+        theirs = torch.stack([(lung > 0) & (right > 0), (lung > 0) & (right <= 0)])
+        ours = torch.stack([replace(view, voxels=marks == side).resized(shape) > 0.5 for side in SIDES])
+        if view.plane == "sagittal":
+            theirs, ours = (masks.any(0).expand_as(masks) for masks in (theirs, ours))
+        sums = torch.stack([theirs & ours, theirs, ours, theirs * upside_down]).sum((2, 3, 4)) * VOXEL_MM**2
+        both, found, given, votes = sums.tolist()
+        shared = [a + 2 * b for a, b in zip(shared, both)]
+        total = [a + b + c for a, b, c in zip(total, found, given)]
+        if sum(found) > ENOUGH_LUNG_MM2 and sum(votes) > UPSIDE_DOWN * sum(found):
+            ends = "front and back" if view.plane == "axial" else "head and feet"
+            concerns.append(f"The header's {ends} contradict the anatomy, so the sides may be swapped too.")
+    for name, twice_shared, summed in zip(SIDES.values(), shared, total):
+        if twice_shared < LEAST_AGREEMENT * summed and summed - twice_shared > NEGLIGIBLE_MM2:
+            agreement = twice_shared / summed
+            concerns.append(
+                f"A second network disagrees about the {name} lung (Dice {agreement:.2f} on sample slices)."
+            )
+    return concerns
+
+
+def _spread(values: Tensor, count: int) -> Tensor:
+    """Up to `count` distinct values at evenly spaced quantiles."""
+    ordered = values[:: len(values) // 2000 + 1].sort().values
+    places = (torch.arange(1, count + 1, device=values.device) * len(ordered)) // (count + 1)
+    return ordered[places].unique()

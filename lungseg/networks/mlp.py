@@ -1,0 +1,111 @@
+"""The window classifier of Middleton and Damper (2004), sections 4.1 and 6.2."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lungseg.edges.filters import gaussian_blur
+
+# Each level of context spreads its window this many times wider than the one before.
+LEVEL_STEP = 3
+
+
+def slice_frames(images: Tensor) -> Tensor:
+    """Frames (B, 4) that run from -1 to 1 across images (B, H, W), as in the paper."""
+    half = [max(size - 1, 1) / 2 for size in images.shape[-2:]]
+    return images.new_tensor(half * 2).expand(len(images), 4)
+
+
+class WindowMLP(nn.Module):
+    """One tanh hidden layer over a square window and its position. The defaults give the paper's 51-30-1 MLP.
+
+    Outputs are the last layer's sums; the paper's output is their tanh.
+
+    Args:
+        window: Side of the window in pixels; odd.
+        hidden: Width of the hidden layer.
+        xy: Whether the window's position is an input.
+        levels: Windows per pixel. Each further one is spread wider over a more blurred image.
+        outputs: Number of maps.
+        extras: Further inputs per pixel, which only `windows` can supply.
+    """
+
+    def __init__(
+        self,
+        window: int = 7,
+        hidden: int = 30,
+        xy: bool = True,
+        levels: int = 1,
+        outputs: int = 1,
+        extras: int = 0,
+    ) -> None:
+        super().__init__()
+        self.config: dict[str, Any] = {
+            "window": window, "hidden": hidden, "xy": xy, "levels": levels, "outputs": outputs, "extras": extras,
+        }  # fmt: skip
+        self.window, self.xy, self.levels = window, xy, levels
+        self.hidden = nn.Linear(levels * window**2 + 2 * xy + extras, hidden)
+        self.output = nn.Linear(hidden, outputs)
+        # A tanh inside the effectiveness loss's steep logistic has no gradient unless it starts near zero.
+        nn.init.normal_(self.output.weight, std=0.01)
+        nn.init.zeros_(self.output.bias)
+
+    def pyramid(self, images: Tensor) -> list[Tensor]:
+        """Each level of images (B, H, W), padded so that every pixel has a whole window."""
+        spreads = [LEVEL_STEP**level for level in range(self.levels)]
+        blurred = [gaussian_blur(images, spread / 2) if spread > 1 else images for spread in spreads]
+        reaches = [spread * (self.window // 2) for spread in spreads]
+        return [F.pad(level, (reach,) * 4, mode="replicate") for level, reach in zip(blurred, reaches)]
+
+    def forward(self, images: Tensor, frames: Tensor | None = None) -> Tensor:
+        """Classify every pixel of images (B, H, W) by convolution, giving (B, outputs, H, W).
+
+        `frames` (B, 4) holds the row and column of the xy origin, then the rows and columns in one unit.
+        """
+        area = self.window**2
+        weight, total = self.hidden.weight, None
+        for level, padded in enumerate(self.pyramid(images)):
+            kernel = weight[:, level * area : (level + 1) * area].reshape(-1, 1, self.window, self.window)
+            kernel = kernel.to(memory_format=torch.channels_last)
+            part = F.conv2d(padded[:, None], kernel, dilation=LEVEL_STEP**level).permute(0, 2, 3, 1)
+            total = part if total is None else total.add_(part)
+        assert total is not None
+        bias = self.hidden.bias
+        if self.xy:
+            frames = slice_frames(images) if frames is None else frames
+            rows, columns = (
+                (torch.arange(size, device=images.device) - frames[:, axis, None]) / frames[:, axis + 2, None]
+                for axis, size in enumerate(images.shape[1:])
+            )
+            total.add_(rows[:, :, None, None] * weight[:, self.levels * area])
+            bias = bias + columns[:, None, :, None] * weight[:, self.levels * area + 1]
+        return self.output(_tanh(total.add_(bias))).permute(0, 3, 1, 2)
+
+    def windows(
+        self, pyramid: list[Tensor], pixels: Tensor, frames: Tensor, extras: Tensor | None = None
+    ) -> Tensor:
+        """The inputs (n, features) of chosen pixels (n, 3), each a slice, row and column."""
+        slices, rows, columns = pixels.unbind(1)
+        parts = []
+        for level, padded in enumerate(pyramid):
+            _, height, width = padded.shape
+            spread, corner = LEVEL_STEP**level, (slices * height + rows) * width + columns
+            # Row i of this view is the window whose first pixel is element i, so one copy gathers them all.
+            corners = padded.numel() - (self.window - 1) * spread * (width + 1)
+            shape, strides = (corners, self.window, self.window), (1, spread * width, spread)
+            parts.append(padded.contiguous().as_strided(shape, strides)[corner].flatten(1))
+        if self.xy:
+            frame = frames.index_select(0, slices)
+            parts.append((pixels[:, 1:] - frame[:, :2]) / frame[:, 2:])
+        return torch.cat(parts if extras is None else [*parts, extras], 1)
+
+    def classify(self, windows: Tensor) -> Tensor:
+        """(n, outputs) from inputs (n, features): what `forward` gives at those pixels."""
+        return self.output(_tanh(self.hidden(windows)))
+
+
+def _tanh(sums: Tensor) -> Tensor:
+    """tanh by way of the logistic function, which is several times faster on a CPU. Overwrites `sums`."""
+    return sums.tanh() if sums.requires_grad else sums.mul_(2).sigmoid_().mul_(2).sub_(1)

@@ -1,0 +1,144 @@
+"""A scan in, a segmentation out."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lungseg.contours.batch import Contours
+from lungseg.contours.raster import rasterise
+from lungseg.errors import ModelError, ScanError, SettingError
+from lungseg.geometry import PLANES, SIDES, Grid, Outline
+from lungseg.io.files import atomic
+from lungseg.io.model_file import SHIPPED, load_model
+from lungseg.io.scans import as_scan
+from lungseg.methods import auto, em, snake
+from lungseg.methods.base import Found, MethodSettings, Progress
+from lungseg.methods.registry import METHODS, settings_for
+from lungseg.networks.model import Model
+from lungseg.segmentation import Segmentation
+from lungseg.stack import Stack, restore
+
+
+class Segmenter:
+    """Loads a method once, and segments any number of scans with it.
+
+    Args:
+        method: "auto", "snake" or "em". By default, the method of `weights`, or else "auto".
+        weights: A model file or model. By default, the weights that ship with the package.
+        device: By default, CUDA when there is one.
+        settings: The method's settings object, or changes to its defaults such as
+            `{"preset": "silveira2006", "motion.steps": 50}`.
+    """
+
+    def __init__(
+        self,
+        method: str | None = None,
+        weights: str | PathLike[str] | Model | None = None,
+        device: str | torch.device | None = None,
+        settings: MethodSettings | Mapping[str, Any] | None = None,
+    ) -> None:
+        if method is not None and method not in METHODS:
+            raise SettingError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+        self.device = choose_device(device)
+        if weights is None and method != "em":
+            weights = SHIPPED / f"{method or 'auto'}.pt"
+        self.model = weights if isinstance(weights, Model | None) else load_model(weights, self.device)
+        self.method = self.model.method if self.model else "em"
+        if method not in (None, self.method):
+            raise ModelError(
+                f"{weights}: it is a model for {self.method}, not {method}; leave out the method"
+            )
+        self.model_id = self.model.id if self.model else None
+        self.settings = settings_for(self.method, self.model.settings if self.model else {}, settings)
+
+    def __call__(
+        self,
+        scan: Any,
+        affine: Any = None,
+        *,
+        modality: str | None = None,
+        series: str | None = None,
+        orientation: str | None = None,
+        progress: Progress | None = None,
+        cache: Path | None = None,
+    ) -> Segmentation:
+        """Segment a `Scan`, a path, a SimpleITK or nibabel image, a MetaTensor, or an array with its affine.
+
+        Args:
+            modality: "ct" or "mr", where the scan does not say or is taken wrongly.
+            series: The UID of one series in a DICOM folder.
+            orientation: Where the axes point, such as "LPS", for a scan that does not say.
+            progress: Called as the contours move.
+            cache: A folder in which `snake` keeps its edge maps for later calls.
+        """
+        scan = as_scan(scan, affine=affine, modality=modality, series=series, orientation=orientation)
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            stack = Stack.of(scan, self.settings.plane, self.device)
+            try:
+                found = self._find(stack, progress, cache)
+            except ScanError as error:
+                raise ScanError(f"{scan.name}: {error}") from error
+            labels = rasterise(found.contours, stack.voxels.shape, stack.spacing_mm[1:])
+        return Segmentation(
+            scan,
+            restore(labels, scan.grid, stack.plane),
+            partial(_outlines, found.contours, scan.grid.reoriented(PLANES[stack.plane])),
+            self.method,
+            self.model_id,
+            asdict(self.settings),
+            scan.decisions + found.decisions,
+            found.concerns,
+        )
+
+    def _find(self, stack: Stack, progress: Progress | None, cache: Path | None) -> Found:
+        if isinstance(self.settings, em.EmSettings):
+            return em.segment(stack, self.settings, progress)
+        assert self.model is not None
+        if isinstance(self.settings, auto.AutoSettings):
+            return auto.segment(stack, self.model, self.settings, progress)
+        assert isinstance(self.settings, snake.SnakeSettings)
+        return snake.segment(stack, _edge_maps(stack, self.model, cache), self.settings, progress)
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise SettingError(f"device {name!r} is unknown; use cpu, cuda or cuda:N") from error
+    if device.type != "cpu" and (device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count()):
+        raise SettingError(f"device {name!r} is not available here; use cpu")
+    return device
+
+
+def _edge_maps(stack: Stack, model: Model, cache: Path | None) -> Tensor:
+    if cache is None:
+        return snake.evidence(stack, model)
+    digest = hashlib.sha256(repr((model.id, stack.voxels.shape, stack.spacing_mm, stack.modality)).encode())
+    digest.update(stack.voxels.cpu().numpy().data)
+    path = cache / f"{digest.hexdigest()}.pt"
+    if not path.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        with atomic(path) as temporary:
+            torch.save(snake.evidence(stack, model), temporary)
+    return torch.load(path, map_location=stack.voxels.device, weights_only=True)
+
+
+def _outlines(contours: Contours, grid: Grid) -> list[Outline]:
+    """The lungs' contours in patient coordinates. `grid` is indexed by slice, row and column."""
+    within = contours.points.cpu().numpy() / np.array(grid.spacing_mm[1:]) - 0.5
+    points_mm = grid.to_patient(np.column_stack([contours.slices[contours.owner].cpu().numpy(), within]))
+    each = np.split(points_mm, contours.counts.cumsum(0).tolist()[:-1])
+    facts = zip(each, contours.labels.tolist(), contours.areas().tolist(), contours.closed.tolist())
+    return [
+        Outline(label, points, area < 0) for points, label, area, closed in facts if closed and label in SIDES
+    ]

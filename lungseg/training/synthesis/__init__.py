@@ -1,0 +1,1 @@
+"""Synthetic CT and MR scans, made from labelled CTs in torch on the training device."""

@@ -1,0 +1,85 @@
+"""A labelled CT, taken apart into the maps that synthesis paints with."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lungseg.edges.filters import blur_matrix, gaussian_blur
+from lungseg.edges.pieces import stray_pieces
+from lungseg.errors import ScanError
+from lungseg.training.cases import Labelled
+
+PIXEL_MM = 2.0
+# Densities, with air at 0 and water at 1.
+LEAST_SOLID, SOFT_TISSUE = 0.82, 1.04
+
+
+class Anatomy(NamedTuple):
+    """Maps of one shape. All but `solid` run from 0 to 1.
+
+    Attributes:
+        fill: The share of a voxel that is not air.
+        solid: The density of that share. Their product is the CT; apart, partial volumes stay right under
+            any contrast.
+        right, left: The lungs.
+        pleura: The lungs with a margin that covers their partial volumes.
+        body: The patient, without table or clothes.
+        blood: The mediastinum and the lungs' vessels.
+        belly: Where bowel may lie.
+    """
+
+    fill: Tensor
+    solid: Tensor
+    right: Tensor
+    left: Tensor
+    pleura: Tensor
+    body: Tensor
+    blood: Tensor
+    belly: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """An `Anatomy` as channels (8, S, H, W), its extent (3,), and the lungs' centre (3,) from its own."""
+
+    maps: Tensor
+    extent_mm: Tensor
+    centre_mm: Tensor
+
+    @classmethod
+    def of(cls, case: Labelled, device: torch.device) -> "Source":
+        if case.scan.modality != "ct":
+            raise ScanError(
+                f"{case.scan.name}: it is MR, and synthesis starts from CT; set data.synthetic=false"
+            )
+        stack, lungs = case.sliced("axial", device)
+        shape = stack.shape_near(PIXEL_MM)
+        density = (stack.resized(shape) / 1000 + 1).clamp(0, 3)
+        right, left = (lung.resized(shape) for lung in lungs)
+        lung = right + left
+
+        def blur(volume: Tensor, sigma_mm: float) -> Tensor:
+            between = blur_matrix(len(volume), sigma_mm / stack.spacing_mm[0], density)
+            return (between @ gaussian_blur(volume.float(), sigma_mm / PIXEL_MM).flatten(1)).view_as(volume)
+
+        pure = (blur(density < 0.7, 1.2) < 0.03) & (density > LEAST_SOLID)
+        nearby = (blur(pure * density.clamp(max=1.1), 3.0) + 0.02 * SOFT_TISSUE) / (blur(pure, 3.0) + 0.02)
+        solid = torch.where(pure, density, torch.maximum(nearby, density))
+        trunk = blur((density > 0.6) | (lung > 0.5), 4.0) > 0.7
+        body = (blur(trunk & ~stray_pieces(trunk, 0.05), 4.0) * 8).clamp(max=1)
+        pleura = (blur(lung, 2.0) * 8).clamp(max=1)
+
+        between_lungs = (right > 0.5).cummax(2).values & (left > 0.5).flip(2).cummax(2).values.flip(2)
+        blood = (blur(between_lungs & (lung < 0.5), 4.0) * 1.5).clamp(max=1).maximum(lung)
+        voxels = (lung > 0.5).nonzero().float()
+        size = density.new_tensor(density.shape)
+        centre = voxels.mean(0) if len(voxels) else size / 2
+        low = torch.arange(len(lung), device=device)[:, None, None] < centre[0]
+        belly = low & ~(lung > 0.5).cummax(0).values & (blur(body, 14.0) > 0.9)
+        maps = Anatomy(
+            density / solid, solid, right, left, pleura, body, blood, blur(belly, 2.0) * (1 - pleura)
+        )
+        extent_mm = density.new_tensor([len(lung) * stack.spacing_mm[0], *stack.extent_mm])
+        return cls(torch.stack(list(maps)), extent_mm, ((centre + 0.5) / size - 0.5) * extent_mm)
