@@ -1,0 +1,170 @@
+"""Which of a CT's air is lung, and which lung: decided in 3D, on coarse axial slices (S, H, W) in HU.
+
+The air inside the body is worn down to cores, which thin walls no longer join. Each core is judged to be
+right lung, left lung or gas, and a watershed gives the rest of the air back to them.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lungseg.edges.filters import dilate
+from lungseg.edges.morphology import between, bounds, close, components, flood, grow, look_up, shrink
+from lungseg.geometry import LEFT, RIGHT
+
+# The label of air that is not lung: the airways, the oesophagus and the bowel.
+GAS = 3
+# Lung holds tissue, so most of it is denser than this. Gas holds none.
+GAS_HU = -930.0
+# Erosion by this much removes table tops from tissue, and small bronchi and junction lines from air.
+WEAR_MM = 3.1
+# A core's size is its cross-section, averaged over the scan's length or this, whichever is less.
+CHEST_MM = 150.0
+SMALLEST_LUNG_MM2 = 100.0
+LARGEST_GAS_MM2 = 4000.0
+LARGEST_AIRWAY_MM2 = 600.0
+# A core smaller than this share of the largest is lung only if the watershed joins it to one.
+SMALLEST_SHARE = 0.05
+LARGEST_SHIFT_MM = 45.0
+# The watershed takes this many HU as one level.
+LEVEL_HU = 40.0
+
+
+def _inner_air(hu: Tensor, level_hu: float, spacing_mm: Sequence[float]) -> tuple[Tensor, Tensor]:
+    """The air inside the body, lung that the field of view cuts open included; and the body's thick tissue."""
+    air = hu < level_hu
+    tissue, count = components(shrink(~air, WEAR_MM, spacing_mm))
+    sizes = torch.bincount(tissue[:, ::2, ::2].flatten(), minlength=count)
+    sizes[0] = 0
+    body = look_up(sizes > sizes.max() // 4, tissue)
+    flanked = dilate(dilate(between(body, 1) | between(body, 2)))
+    inner = air & flanked
+    pieces, count = components(inner, by_slice=True)
+    rim = dilate(F.pad(air & ~flanked, (1, 1, 1, 1), value=True))[:, 1:-1, 1:-1]
+    deep = ~dilate(~inner)
+    exposed, area, dark = (
+        torch.bincount(torch.masked_select(pieces, mask), minlength=count)
+        for mask in (rim & inner, deep, deep & (hu < GAS_HU - 30))
+    )
+    keep = (exposed == 0) | ((2 * dark < area) & (area > 5 * exposed))
+    return look_up(keep, pieces) & inner, body
+
+
+def sort_air(hu: Tensor, level_hu: float, dense_hu: float, spacing_mm: Sequence[float]) -> Tensor:
+    """Label the air in the body, which is below `level_hu`, as RIGHT, LEFT or GAS in uint8.
+
+    The labels spread on into tissue below `dense_hu`, such as ground glass, where that is thicker than the
+    blur of a wall. Air that joins no core stays 0.
+    """
+    inner, body = _inner_air(hu, level_hu, spacing_mm)
+    labels = torch.zeros_like(inner, dtype=torch.uint8)
+    if not inner.any():
+        return labels
+    box = bounds(inner, margin=8)
+    weight = body.sum(0, dtype=torch.int32).sum(0)
+    centre = float((weight * torch.arange(len(weight), device=hu.device)).sum() / weight.sum()) - box[2].start
+    hu, inner = hu[box].contiguous(), inner[box].contiguous()
+    dark = inner & (hu < (torch.masked_select(hu, inner)[::5].median() + level_hu) / 2)
+    seeds = _seeds(hu, dark, centre, min(len(labels) * spacing_mm[0], CHEST_MM), spacing_mm)
+    hazy = shrink(hu < dense_hu, 1, (1, 1, 1)) & (hu >= level_hu)
+    labels[box] = flood(seeds, ((hu + 1024) / LEVEL_HU).clamp_(0, 255).to(torch.uint8), inner | hazy)
+    return labels
+
+
+def _seeds(hu: Tensor, dark: Tensor, centre: float, length_mm: float, spacing_mm: Sequence[float]) -> Tensor:
+    """The cores of the `dark` air, labelled where it is clear what they are."""
+    seeds = torch.zeros_like(dark, dtype=torch.uint8)
+    worn = shrink(dark, WEAR_MM, spacing_mm)
+    where = worn.flatten().nonzero()[:, 0]
+    cores, count = components(worn)
+    core, values = cores.flatten()[where].long(), hu.flatten()[where]
+    voxels = torch.bincount(core, minlength=count)
+    size_mm2 = voxels * (math.prod(spacing_mm) / length_mm)
+
+    def mostly_below(level_hu: float) -> Tensor:
+        return (2 * torch.bincount(core[values < level_hu], minlength=count) > voxels) & (
+            size_mm2 < LARGEST_GAS_MM2
+        )
+
+    lung = ~mostly_below(GAS_HU)
+    lung &= size_mm2 > SMALLEST_SHARE * (size_mm2 * lung).max()
+    if (size_mm2 * lung).max() < SMALLEST_LUNG_MM2:
+        return seeds
+    lung_hu = float(values[lung[core]][::5].median())
+    gas_hu = (lung_hu - 1000) / 2  # nearer to pure air than to these lungs
+    gas = mostly_below(min(lung_hu - 15, gas_hu + 15))
+    lung &= ~gas
+    seeds.view(-1)[where[gas[core]]] = GAS
+    where, values = where[lung[core]], values[lung[core]]
+    if not len(where):
+        return seeds
+
+    row, column = where // hu.shape[2] % hu.shape[1], where % hu.shape[2]
+    profile = torch.bincount(column, minlength=hu.shape[2]).float()
+    midline, reach, only = _midline(profile, centre, LARGEST_SHIFT_MM / spacing_mm[2])
+    aside = (column - midline).abs() / reach
+    if only is None:
+        # Near the midline, a core takes the side of the rest of its cross-section, if that has just one.
+        sides = torch.where(column < midline, RIGHT, LEFT) * (aside > 1.5)
+        sections, count = components(worn, by_slice=True)
+        section = sections.flatten()[where].long()
+        votes = torch.bincount(section * 3 + sides, minlength=3 * count).view(-1, 3)
+        for side in (RIGHT, LEFT):
+            sides.masked_fill_((votes[:, side] > 20 * votes[:, RIGHT + LEFT - side])[section], side)
+    else:
+        sides = torch.full_like(column, only)
+    # Pure air near the midline may be a main bronchus, so the watershed decides.
+    seeds.view(-1)[where] = (sides * ((values > gas_hu) | (aside > 2.5))).to(torch.uint8)
+
+    front, back = (int(value) for value in row.aminmax())
+    rows = slice(front + (back - front) // 8, back + 1 - (back - front) // 8)
+    columns = slice(max(0, round(midline - 2 * reach)), max(1, round(midline + 2 * reach)))
+    middle = (slice(None), rows, columns)
+    if dark[middle].numel():
+        airways = _islands(dark[middle], LARGEST_AIRWAY_MM2 / (spacing_mm[1] * spacing_mm[2]))
+        seeds[middle].masked_fill_(airways & (hu[middle] < lung_hu), GAS)
+    return seeds
+
+
+def _midline(profile: Tensor, centre: float, shift: float) -> tuple[float, float, int | None]:
+    """The column between the lungs, the columns that the trachea may stray from it, and a lone lung's side.
+
+    Args:
+        profile: (W,) how much lung each column holds.
+        centre: The column of the body's centre of mass.
+        shift: The most columns by which the mediastinum may lie to one side of it.
+    """
+    columns = torch.arange(len(profile), device=profile.device)
+    peak = torch.minimum(profile.cummax(0).values, profile.flip(0).cummax(0).values.flip(0))
+    depth = (peak - profile) * (profile < 0.5 * peak) * ((columns - centre).abs() < shift)
+    held = columns[profile > 0]
+    width = float(held[-1] - held[0]) + 1
+    if depth.max() < 0.03 * profile.max():
+        return centre, 0.15 * width, RIGHT if (profile * (columns - centre)).sum() < 0 else LEFT
+    valley = columns[depth > 0.5 * depth.max()]
+    return centre if valley[0] <= centre <= valley[-1] else float(valley.median()), 0.075 * width, None
+
+
+def _islands(mask: Tensor, largest: float) -> Tensor:
+    """The cross-sections of fewer than `largest` pixels that keep clear of the slices' borders."""
+    pieces, count = components(mask, by_slice=True)
+    small = torch.bincount(pieces.flatten(), minlength=count) < largest
+    small[torch.cat([pieces[:, [0, -1]].flatten(), pieces[:, :, [0, -1]].flatten()])] = False
+    return look_up(small, pieces) & mask
+
+
+def solid_lung(labels: Tensor, side: int, closing_mm: float, spacing_mm: Sequence[float]) -> Tensor:
+    """One side's air as a mask, with the vessels, nodules and masses that it surrounds."""
+    lung = labels == side
+    if lung.any():
+        box = bounds(lung)
+        near = labels[box].contiguous()
+        airways = grow(shrink(near == GAS, WEAR_MM, spacing_mm), 2 * WEAR_MM, spacing_mm) & (near != side)
+        closed = close(near == side, closing_mm, spacing_mm) & ~airways
+        # The diaphragm has no lung below it, and the hilum none on its inner side.
+        surrounded = between(closed, 0) & between(closed, 1) & between(closed, 2)
+        lung[box] = surrounded & (near != RIGHT + LEFT - side)
+    return lung
