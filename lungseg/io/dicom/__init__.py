@@ -1,0 +1,1 @@
+"""DICOM series in, and DICOM-SEG and RTSTRUCT in and out."""

@@ -1,0 +1,158 @@
+"""The files of a DICOM folder or zip, and their headers."""
+
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+import pydicom
+from pydicom import uid
+from pydicom.dataset import Dataset
+from pydicom.filereader import read_partial
+
+from lungseg.errors import ScanError
+from lungseg.io.files import is_clutter, split_name, walk
+from lungseg.io.volume import MAX_BYTES, MAX_FILES, reading
+
+MANUFACTURER = "lungseg"
+_PIXEL_DATA = 0x7FE00010
+# No element before the pixels is larger in a real file; a damaged length would have that much allocated.
+_MAX_ELEMENT_BYTES = 1 << 28
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+
+
+@dataclass(frozen=True)
+class Member:
+    """A file on disk, or in an open zip."""
+
+    path: Path
+    archive: zipfile.ZipFile | None = None
+    info: zipfile.ZipInfo | None = None
+
+    def open(self) -> IO[bytes]:
+        return self.archive.open(self.info) if self.archive and self.info else self.path.open("rb")
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    """A DICOM file up to its pixels, which start at byte `offset` and take `length` bytes."""
+
+    member: Member
+    dataset: Dataset = field(repr=False)
+    offset: int | None
+    length: int
+
+    def text(self, keyword: str) -> str:
+        value = self.dataset.get(keyword)
+        return "" if value is None else str(value).strip()
+
+    @property
+    def syntax(self) -> uid.UID:
+        if stated := self.dataset.file_meta.get("TransferSyntaxUID"):
+            return uid.UID(stated)
+        return uid.ImplicitVRLittleEndian if self.dataset.original_encoding[0] else uid.ExplicitVRLittleEndian
+
+    @property
+    def sop_class(self) -> uid.UID:
+        return uid.UID(
+            self.text("SOPClassUID") or self.dataset.file_meta.get("MediaStorageSOPClassUID") or ""
+        )
+
+    @property
+    def modality(self) -> str:
+        kind = self.sop_class.name
+        return self.text("Modality") or next((code for code in ("CT", "MR") if f"{code} Image" in kind), "")
+
+    @property
+    def frame_count(self) -> int:
+        return int(self.dataset.get("NumberOfFrames") or 1)
+
+    @property
+    def is_scan(self) -> bool:
+        """An image of the patient, in any modality; not a mask, a dose map or a captured screen."""
+        placed = "ImagePositionPatient" in self.dataset or "PerFrameFunctionalGroupsSequence" in self.dataset
+        captured = "Secondary Capture" in self.sop_class.name and not placed
+        return self.offset is not None and self.modality not in ("SEG", "RTDOSE") and not captured
+
+    @property
+    def is_scout(self) -> bool:
+        return "LOCALIZER" in self.text("ImageType").upper()
+
+    @property
+    def is_from_lungseg(self) -> bool:
+        return self.text("Manufacturer") == MANUFACTURER and self.modality in ("SEG", "RTSTRUCT")
+
+
+@contextmanager
+def open_members(path: Path) -> Iterator[list[Member]]:
+    """The files under a folder or in a zip, which is never unpacked to disk; or the one file."""
+    if path.name.upper() == "DICOMDIR" and path.is_file():
+        path = path.parent
+    if path.is_dir():
+        members: list[Member] = []
+        for folder, names in walk(path):
+            members += (Member(folder / name) for name in names if (folder / name).is_file())
+            _check_count(len(members))
+        yield members
+    elif split_name(path)[1] == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            yield _zip_members(archive)
+    else:
+        yield [Member(path)]
+
+
+def _zip_members(archive: zipfile.ZipFile) -> list[Member]:
+    _check_count(len(archive.infolist()))
+    if sum(info.file_size for info in archive.infolist()) > MAX_BYTES:
+        raise ScanError(f"it unpacks to more than the limit of {MAX_BYTES // 10**9} GB; zip one series only")
+    members = []
+    for info in sorted(archive.infolist(), key=lambda info: info.filename):
+        name = PurePosixPath(info.filename.replace("\\", "/"))
+        if name.is_absolute() or ".." in name.parts or name.as_posix()[1:3] == ":/":
+            raise ScanError(
+                f"its member {info.filename!r} lies outside the zip's folder; zip the series again"
+            )
+        if info.flag_bits & 1:
+            raise ScanError("it is encrypted; unpack it with its password and give the folder")
+        if not info.is_dir() and not any(map(is_clutter, name.parts)):
+            members.append(Member(Path(name), archive, info))
+    return members
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_FILES:
+        raise ScanError(f"it holds more than the limit of {MAX_FILES:,} files; give one series")
+
+
+def read_header(member: Member) -> Header | None:
+    """None if the file is not DICOM; an error if it is, and is damaged."""
+    pixels: dict[str, Any] = {}
+
+    def at_pixels(tag: int, _vr: str | None, length: int) -> bool:
+        if tag == _PIXEL_DATA:
+            pixels.update(offset=file.tell(), length=length)
+        elif _MAX_ELEMENT_BYTES < length < _UNDEFINED_LENGTH:
+            raise ValueError("an element is too long")
+        return tag == _PIXEL_DATA
+
+    with reading(member.path.name), member.open() as file:
+        start = file.read(132)
+        if not start and split_name(member.path)[1] == ".dcm":
+            raise ScanError("the file is empty; copy it again")
+        # Without a preamble, a file starts with a low element of group 2 or 8.
+        if start[128:] != b"DICM" and not (start[:2] in (b"\2\0", b"\x08\0") and start[3:4] == b"\0"):
+            return None
+        file.seek(0)
+        dataset = read_partial(file, at_pixels, force=True)  # type: ignore[arg-type]
+        dataset.buffer = dataset.filename = None
+        header = Header(member, dataset, pixels.get("offset"), pixels.get("length", 0))
+        if header.offset is None and ("Image Storage" in header.sop_class.name or not header.sop_class):
+            raise ScanError("it is truncated or corrupt: it has no pixels; copy or export it again")
+        return header
+
+
+def read_whole(member: Member) -> Dataset:
+    with member.open() as file:
+        return pydicom.dcmread(file, force=True)

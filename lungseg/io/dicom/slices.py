@@ -1,0 +1,115 @@
+"""One plane of a DICOM image, classic or multi-frame: where it lies and how its values scale."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lungseg.errors import ScanError
+from lungseg.io.dicom.files import Header
+from lungseg.io.volume import check_size
+
+# Direction cosines, and pixel spacings in millimetres, that differ by less are the same.
+SAME_DIRECTION = 2e-3
+SAME_SPACING_MM = 1e-3
+
+# Where a multi-frame image keeps what a classic one has at the top level (PS3.3 C.7.6.16).
+_GROUPS = {
+    "ImagePositionPatient": "PlanePositionSequence",
+    "ImageOrientationPatient": "PlaneOrientationSequence",
+    "PixelSpacing": "PixelMeasuresSequence",
+    "SliceThickness": "PixelMeasuresSequence",
+    "SpacingBetweenSlices": "PixelMeasuresSequence",
+    "RescaleSlope": "PixelValueTransformationSequence",
+    "RescaleIntercept": "PixelValueTransformationSequence",
+    "TemporalPositionIndex": "FrameContentSequence",
+    "StackID": "FrameContentSequence",
+    "EffectiveEchoTime": "MREchoSequence",
+    "FrameType": "MRImageFrameTypeSequence",
+    "ReferencedSegmentNumber": "SegmentIdentificationSequence",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    """Frame `index` of a file. Lengths are LPS millimetres, as in DICOM.
+
+    Attributes:
+        cosines: (2, 3): the directions in which the column and the row number rise.
+        spacing_mm: Between columns, and between rows.
+        placed: False if the file lacks a position or an orientation, so that only the order is known.
+    """
+
+    header: Header
+    index: int
+    shape: tuple[int, int]
+    position: np.ndarray
+    cosines: np.ndarray
+    spacing_mm: np.ndarray
+    placed: bool
+
+    def get(self, keyword: str, default: Any = None) -> Any:
+        return _get(self.header, self.index, keyword, default)
+
+    @property
+    def normal(self) -> np.ndarray:
+        return np.cross(self.cosines[0], self.cosines[1])
+
+    @property
+    def thickness_mm(self) -> float:
+        return abs(float(self.get("SpacingBetweenSlices") or self.get("SliceThickness") or 1))
+
+    @property
+    def rescale(self) -> tuple[float, float]:
+        return float(self.get("RescaleSlope") or 1), float(self.get("RescaleIntercept", 0))
+
+    def stacks_with(self, other: "Slice") -> bool:
+        return (
+            (self.shape, self.placed) == (other.shape, other.placed)
+            and np.abs(self.cosines - other.cosines).max() < SAME_DIRECTION
+            and np.abs(self.spacing_mm - other.spacing_mm).max() < SAME_SPACING_MM
+        )
+
+    def affine(self, origin: np.ndarray, step: np.ndarray) -> np.ndarray:
+        """From (column, row, slice) to LPS, for a stack of planes like this one."""
+        affine = np.eye(4)
+        affine[:3] = np.column_stack([*(self.cosines * self.spacing_mm[:, None]), step, origin])
+        return affine
+
+
+def slices_of(header: Header) -> list[Slice]:
+    dataset, count = header.dataset, header.frame_count
+    shape = int(dataset.Rows), int(dataset.Columns)
+    check_size((*shape, count))
+    if count > 1 and len(dataset.get("PerFrameFunctionalGroupsSequence") or ()) != count:
+        raise ScanError("its frames have no positions; export the scan as slices or as enhanced DICOM")
+    return [_slice(header, index, shape) for index in range(count)]
+
+
+def _slice(header: Header, index: int, shape: tuple[int, int]) -> Slice:
+    position = _get(header, index, "ImagePositionPatient")
+    cosines = _get(header, index, "ImageOrientationPatient")
+    placed = position is not None and cosines is not None
+    if not placed:
+        step_mm = _get(header, index, "SpacingBetweenSlices") or _get(header, index, "SliceThickness", 1)
+        by_number = (_get(header, index, "InstanceNumber", 0) + index) * step_mm
+        position, cosines = (0, 0, _get(header, index, "SliceLocation", by_number)), (1, 0, 0, 0, 1, 0)
+    # PixelSpacing gives the distance between rows first.
+    spacing_mm = np.array(_get(header, index, "PixelSpacing", (0, 0)), float).reshape(2)[::-1]
+    position, cosines = np.array(position, float).reshape(3), np.array(cosines, float).reshape(2, 3)
+    if (
+        not np.isfinite([*position, *spacing_mm]).all()
+        or not np.abs(cosines @ cosines.T - np.eye(2)).max() < 0.02
+    ):
+        raise ScanError("its position or orientation is corrupt; export it again")
+    return Slice(header, index, shape, position, cosines, spacing_mm, placed)
+
+
+def _get(header: Header, index: int, keyword: str, default: Any = None) -> Any:
+    places = [header.dataset]
+    if keyword in _GROUPS and 0x52009230 in header.dataset:
+        shared = header.dataset.get("SharedFunctionalGroupsSequence") or ()
+        groups = (header.dataset.PerFrameFunctionalGroupsSequence[index], *shared)
+        places[:0] = (item for group in groups for item in group.get(_GROUPS[keyword]) or ())
+    values = (place.get(keyword) for place in places)
+    return next((value for value in values if value is not None and value != ""), default)

@@ -1,0 +1,118 @@
+"""Puts parallel slices on a regular grid, each at its true position."""
+
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+
+from lungseg.errors import ScanError
+from lungseg.io.dicom.pixels import read_planes, stored_type
+from lungseg.io.dicom.slices import Slice
+from lungseg.io.intensities import to_int16
+from lungseg.io.volume import LPS_TO_RAS, Volume, check_size
+
+# Positions are written with few decimals. A slice this close to a plane of the grid lies on it.
+JITTER_MM = 0.11
+JITTER_STEPS = 0.05
+# Filling gaps may multiply the number of slices by this much.
+MAX_GROWTH = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The slices that a scan was read from, and the place of each along the grid's last axis."""
+
+    slices: list[Slice] = field(repr=False)
+    planes: np.ndarray = field(repr=False)
+
+    @property
+    def nearest_planes(self) -> np.ndarray:
+        return np.rint(self.planes).astype(int)
+
+
+def place(slices: list[Slice]) -> tuple[np.ndarray, np.ndarray]:
+    """The RAS+ affine of a grid through sorted slices, and each slice's index on it.
+
+    The indices are whole if any step of at least a quarter of the smallest allows that. The step is a
+    vector, so gantry tilt becomes a shear.
+    """
+    first = slices[0]
+    if len(slices) == 1:
+        return LPS_TO_RAS @ first.affine(first.position, first.normal * first.thickness_mm), np.zeros(1)
+    positions = np.array([one.position for one in slices])
+    heights = (positions - positions[0]) @ first.normal
+    steps = np.diff(heights)
+    usual = np.sort(steps)[(len(steps) - 1) // 2]
+    usual = steps[np.abs(steps - usual) < 0.4 * usual].mean()
+    for step in (usual, *(steps.min() / parts for parts in (1, 2, 3, 4))):
+        planes = np.concatenate([[0], np.rint(steps / step).clip(1).cumsum()])
+        off_mm = np.abs(np.polyval(np.polyfit(planes, heights, 1), planes) - heights).max()
+        fits = off_mm <= min(max(JITTER_MM, JITTER_STEPS * step), step / 3)
+        if fits and (step >= usual / 4 or planes[-1] < 2 * len(slices)):
+            break
+    else:
+        count = np.ceil(heights[-1] / max(steps.min(), usual / 2))
+        planes = (heights / heights[-1] * count).round(6)
+    vector, origin = np.polyfit(planes, positions, 1).round(9)
+    if np.abs(origin + planes[:, None] * vector - positions).max() > max(1.0, JITTER_STEPS * usual):
+        raise ScanError("its slices do not lie along one line; export a single acquisition")
+    return LPS_TO_RAS @ first.affine(origin, vector), planes
+
+
+def stack(slices: list[Slice], decisions: list[str]) -> Volume:
+    """Read slices that are sorted along their normal. Planes between them are interpolated."""
+    first = slices[0]
+    if first.spacing_mm.min() <= 0:
+        raise ScanError("its slices have no pixel spacing; export them again with their geometry")
+    affine, planes = place(slices)
+    count = int(planes[-1]) + 1
+    if count > MAX_GROWTH * len(slices):
+        raise ScanError("most of its slices are missing, or a position is corrupt; copy the series again")
+    scales = {one: one.rescale for one in slices}
+    # One scale for all slices is applied later, with the other conversions, in one pass.
+    shared = len({(scale, stored_type(one.header)) for one, scale in scales.items()}) == 1
+    is_ct = first.header.modality == "CT"
+    dtype = stored_type(first.header) if shared else np.dtype(np.int16 if is_ct else np.float32)
+    check_size((*first.shape, count), dtype.itemsize)
+    voxels = np.empty((count, *first.shape), dtype)
+    between = np.empty((np.count_nonzero(planes % 1), *first.shape), dtype)
+    spare = iter(between)
+    homes = {one: next(spare) if plane % 1 else voxels[int(plane)] for one, plane in zip(slices, planes)}
+    for header, group in groupby(sorted(slices, key=_file_order), lambda one: one.header):
+        frames = list(group)
+        for one, plane in zip(frames, read_planes(header, [one.index for one in frames])):
+            if not shared:
+                plane = plane.astype(np.float32) * scales[one][0] + scales[one][1]
+            homes[one][:] = to_int16(plane) if is_ct and not shared else plane
+    for index in np.setdiff1d(np.arange(count), planes).astype(int):
+        above = int(np.searchsorted(planes, index))
+        share = (index - planes[above - 1]) / (planes[above] - planes[above - 1])
+        mixed = homes[slices[above - 1]] * (1 - share) + homes[slices[above]] * share
+        voxels[index] = mixed if dtype.kind == "f" else mixed.round()
+    slope, intercept = scales[first] if shared else (1.0, 0.0)
+    decisions = [*decisions, *_describe(slices, affine, planes)]
+    source = Source(slices, planes) if first.placed else None
+    return Volume(
+        voxels.T, affine, first.placed, slope, intercept, first.header.modality, tuple(decisions), source
+    )
+
+
+def _file_order(one: Slice) -> tuple[int, int]:
+    return id(one.header), one.index
+
+
+def _describe(slices: list[Slice], affine: np.ndarray, planes: np.ndarray) -> list[str]:
+    normal, vector = slices[0].normal, (LPS_TO_RAS @ affine)[:3, 2]
+    step_mm, said = float(vector @ normal), []
+    tilt = np.degrees(np.arctan2(np.linalg.norm(np.cross(vector, normal)), step_mm))
+    if tilt > 0.5:
+        said.append(f"The slices are tilted by {tilt:.1f} degrees; the grid keeps that shear.")
+    heights = [float(one.position @ normal) for one in slices]
+    gaps = [f"{heights[at]:.1f} to {heights[at + 1]:.1f} mm" for at in np.flatnonzero(np.diff(planes) > 1.01)]
+    if gaps or (planes % 1).any():
+        named = ", ".join(gaps[:10]) + (f" and {len(gaps) - 10} more" if len(gaps) > 10 else "")
+        said.append(
+            f"Slices are missing or unevenly spaced, with gaps from {named or 'none'}. Each slice keeps its "
+            f"position, and planes {step_mm:.3g} mm apart were interpolated between them."
+        )
+    return said

@@ -1,0 +1,87 @@
+"""Which lung is which in a label, from patient coordinates."""
+
+import numpy as np
+
+from lungseg.errors import LabelError
+from lungseg.geometry import LEFT, RIGHT, Grid, Scan
+from lungseg.io.regrid import coarse_steps, marked_points
+
+# Two regions are a pair of lungs when this share of each lies on its own side of the plane between them,
+OWN_SIDE = 0.8
+# and, if nothing else tells them apart, when their centres are this share of their joint width apart.
+APART = 0.35
+# The smaller of two lungs is at least this share of the larger.
+SMALLEST_LUNG = 0.05
+
+
+def side_of_first(first: np.ndarray, second: np.ndarray, grid: Grid, apart: float = 0) -> int | None:
+    """RIGHT or LEFT for the mask `first` if the two masks lie side by side, else None."""
+    one, other = marked_points(first, grid)[:, 0], marked_points(second, grid)[:, 0]
+    sign = np.sign(one.mean() - other.mean())
+    middle, width = (one.mean() + other.mean()) / 2, np.ptp(np.concatenate([one, other]))
+    own = min(np.mean(sign * (one - middle) > 0), np.mean(sign * (other - middle) < 0))
+    if own < OWN_SIDE or abs(one.mean() - other.mean()) < apart * width:
+        return None
+    return RIGHT if sign > 0 else LEFT
+
+
+def split_sides(mask: np.ndarray, grid: Grid, scan: Scan | None = None) -> np.ndarray:
+    """Labels 1 and 2 for a boolean mask of both lungs, or of one."""
+    import cc3d
+
+    steps = coarse_steps(grid)
+    thinned = tuple(slice(None, None, step) for step in steps)
+    coarse = _nearest_lung(mask[thinned], Grid(mask[thinned].shape, grid.affine * [*steps, 1]))
+    if coarse is None:
+        return mask * np.uint8(_lone_side(mask, grid, scan))
+    where = np.nonzero(mask)
+    sides = coarse[
+        tuple(np.minimum((at + s // 2) // s, n - 1) for at, s, n in zip(where, steps, coarse.shape))
+    ]
+    # A connected piece that is almost all on one side is wholly that lung's.
+    pieces = cc3d.connected_components(mask, connectivity=6)[where]
+    left = (np.bincount(pieces, sides == LEFT) / np.bincount(pieces).clip(1))[pieces]
+    labels = np.zeros_like(mask, np.uint8)
+    labels[where] = np.where(
+        left < SMALLEST_LUNG / 2, RIGHT, np.where(left > 1 - SMALLEST_LUNG / 2, LEFT, sides)
+    )
+    return labels
+
+
+def _nearest_lung(mask: np.ndarray, grid: Grid) -> np.ndarray | None:
+    """Erode until two cores lie side by side, and give each voxel the side of the nearer one."""
+    from scipy import ndimage
+
+    if not mask.any():
+        return None
+    depth_mm = ndimage.distance_transform_edt(mask, sampling=grid.spacing_mm)
+    for eroded_mm in np.arange(0, depth_mm.max(), min(grid.spacing_mm)):
+        pieces, _ = ndimage.label(depth_mm > eroded_mm)
+        sizes = np.bincount(pieces.ravel())[1:]
+        largest, *others = np.argsort(-sizes)[:4] + 1
+        for other in others:
+            if sizes[other - 1] < SMALLEST_LUNG * sizes[largest - 1]:
+                break
+            if side := side_of_first(pieces == largest, pieces == other, grid, APART):
+                cores = (pieces == largest) * side + (pieces == other) * (RIGHT + LEFT - side)
+                nearest = ndimage.distance_transform_edt(cores == 0, grid.spacing_mm, False, True)
+                return cores[tuple(nearest)].astype(np.uint8)
+    return None
+
+
+def _lone_side(mask: np.ndarray, grid: Grid, scan: Scan | None) -> int:
+    """The side of the body's middle, or else of the grid's, that a single lung lies on."""
+    middle = grid.to_patient((np.array(grid.shape) - 1) / 2)[0]
+    if scan is not None:
+        steps = coarse_steps(scan.grid)
+        sample = scan.voxels[:: steps[0], :: steps[1], :: steps[2]]
+        body = np.argwhere(sample > (-500 if scan.modality == "ct" else sample.mean() / 2))
+        if len(body):
+            middle = np.quantile(scan.grid.to_patient(body * steps)[:, 0], [0.02, 0.98]).mean()
+    right = np.mean(marked_points(mask, grid)[:, 0] > middle)
+    if 1 - OWN_SIDE < right < OWN_SIDE:
+        raise LabelError(
+            "it marks one region across the midline, which cannot be split into two lungs; "
+            "label the right lung 1 and the left lung 2"
+        )
+    return RIGHT if right > 0.5 else LEFT
