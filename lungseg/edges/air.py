@@ -162,9 +162,10 @@ def solid_lung(labels: Tensor, side: int, closing_mm: float, spacing_mm: Sequenc
     if lung.any():
         box = bounds(lung)
         near = labels[box].contiguous()
-        airways = grow(shrink(near == GAS, WEAR_MM, spacing_mm), 2 * WEAR_MM, spacing_mm) & (near != side)
-        closed = close(near == side, closing_mm, spacing_mm) & ~airways
+        airways = grow(shrink(near == GAS, WEAR_MM, spacing_mm), 2 * WEAR_MM, spacing_mm)
+        closed = close(near == side, closing_mm, spacing_mm)
         # The diaphragm has no lung below it, and the hilum none on its inner side.
         surrounded = between(closed, 0) & between(closed, 1) & between(closed, 2)
-        lung[box] = surrounded & (near != RIGHT + LEFT - side)
+        airways &= (near != side) & ~(between(near == side, 1) & between(near == side, 2))
+        lung[box] = close(surrounded, closing_mm, spacing_mm) & ~airways & (near != RIGHT + LEFT - side)
     return lung

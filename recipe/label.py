@@ -1,0 +1,78 @@
+"""Label the training CTs: the em method, then the repairs in repairs.yaml.
+
+python recipe/label.py SCANS_DIR OUT_DIR [CASE...]
+"""
+
+import argparse
+import gzip
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+import torch
+import yaml
+from scipy.spatial import ConvexHull, Delaunay
+
+from lungseg.contours.raster import rasterise
+from lungseg.edges.morphology import close
+from lungseg.geometry import SIDES, Grid, Scan
+from lungseg.methods.em import EmSettings, segment
+from lungseg.stack import Stack, restore
+
+# Finer than the defaults, to keep the thin tips of the lungs.
+SETTINGS = {
+    "air.voxel_mm": 1.5,
+    "pixel_mm": 1.2,
+    "forces.start_sigma_mm": 1.2,
+    "forces.sigma_mm": 1.2,
+    "motion.spacing_mm": 2.0,
+}
+LABELS = {name: label for label, name in SIDES.items()}
+
+
+def repair(labels: np.ndarray, grid: Grid, step: dict[str, Any]) -> None:
+    """Apply one entry of repairs.yaml to `labels`, in place."""
+    label = LABELS[step["side"]]
+    indices = np.moveaxis(np.indices(grid.shape, dtype=np.float32), 0, -1)
+    region = (((grid.to_patient(indices) - step["centre_mm"]) / step["radii_mm"]) ** 2).sum(-1) <= 1
+    lung = labels == label
+    if step["do"] == "erase":
+        labels[region & lung] = 0
+        return
+    if step["do"] == "close":
+        region &= close(torch.from_numpy(lung.copy()), step["ball_mm"], grid.spacing_mm).numpy()
+    elif step["do"] == "hull":
+        points = indices[region & lung]
+        region[region] = Delaunay(points[ConvexHull(points).vertices]).find_simplex(indices[region]) >= 0
+    elif step["do"] != "fill":
+        raise SystemExit(f"repairs.yaml: do must be fill, close, hull or erase, not {step['do']}")
+    labels[region & (labels == 0)] = label
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scans", type=Path, help="a folder of CASE/image.nii.gz")
+    parser.add_argument("out", type=Path, help="where to write CASE.nii.gz")
+    parser.add_argument("cases", nargs="*", help="only these cases")
+    arguments = parser.parse_args()
+    repairs = yaml.safe_load(Path(__file__).with_name("repairs.yaml").read_text())
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    for path in sorted(arguments.scans.glob("*/image.nii.gz")):
+        case = path.parent.name
+        if arguments.cases and case not in arguments.cases:
+            continue
+        image = nibabel.load(path)
+        scan = Scan(np.asarray(image.dataobj), Grid(image.shape, image.affine), "ct")
+        stack = Stack.of(scan)
+        contours = segment(stack, EmSettings().changed(SETTINGS)).contours
+        labels = restore(rasterise(contours, stack.voxels.shape, stack.spacing_mm[1:]), scan.grid, "axial")
+        for step in repairs.get(case, []):
+            repair(labels, scan.grid, step)
+        data = nibabel.Nifti1Image(labels, image.affine).to_bytes()
+        (arguments.out / f"{case}.nii.gz").write_bytes(gzip.compress(data, mtime=0))
+        print(case, flush=True)
+
+
+if __name__ == "__main__":
+    main()
