@@ -1,13 +1,22 @@
 """The result of segmenting one scan."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lungseg import __version__
 from lungseg.geometry import Outline, Scan
+from lungseg.io.files import PathLike, atomic, check_output
+from lungseg.io.masks import write_mask
+from lungseg.report.measurements import Measurements, measure
+from lungseg.report.picture import overlay
+
+REPORT_FORMATS = (".json", ".png")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,3 +49,45 @@ class Segmentation:
     @property
     def flagged(self) -> bool:
         return bool(self.concerns)
+
+    @cached_property
+    def measurements(self) -> Measurements:
+        """Each lung's volume and, on CT, its density: `measurements["left"]["volume_ml"]`."""
+        return measure(self.labels, self.scan)
+
+    @property
+    def status(self) -> str:
+        """One of "ok", "flagged" and "no lung found"."""
+        if not any(lung["volume_ml"] for lung in self.measurements.values()):
+            return "no lung found"
+        return "flagged" if self.flagged else "ok"
+
+    def record(self) -> dict[str, Any]:
+        """The measurements and how they came about, as plain values. It holds no DICOM name or ID."""
+        return {
+            "scan": self.scan.name,
+            "modality": self.scan.modality,
+            "status": self.status,
+            "flagged": self.flagged,
+            "concerns": list(self.concerns),
+            "decisions": list(self.decisions),
+            "lungs": self.measurements,
+            "version": __version__,
+            "method": self.method,
+            "model": self.model,
+            "settings": self.settings,
+        }
+
+    def save(self, path: PathLike) -> None:
+        """Write the mask in the format of the extension; or the record to .json, or a picture to .png."""
+        check_output(path, [self.scan.name])
+        suffix = Path(path).suffix.lower()
+        if suffix not in REPORT_FORMATS:
+            description = f"lungseg {__version__} {self.method}"
+            write_mask(path, self.labels, self.scan, outlines=lambda: self.contours, description=description)
+            return
+        with atomic(path) as temporary:
+            if suffix == ".json":
+                temporary.write_text(json.dumps(self.record(), indent=2) + "\n")
+            else:
+                overlay(self.scan, self.labels).save(temporary, "PNG", compress_level=1)

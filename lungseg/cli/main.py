@@ -1,0 +1,75 @@
+"""The `lungseg` command. Each subcommand's module is imported only when it runs, so `--help` is quick."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+
+from lungseg import __version__
+from lungseg.errors import LungsegError
+
+# These take Hydra's overrides and flags, which argparse must not read.
+HYDRA_COMMANDS = {
+    "train": "fit a model: train data.root=DIR out=RUN",
+    "infer": "score or sweep a method over a folder: infer input=DIR method=em",
+}
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="lungseg",
+        description="Outline the lungs in CT and MR. Label 1 is the patient's right lung and 2 the left.",
+        epilog="Exit codes: 0 done, 1 some scans of a cohort failed, 2 bad input. Not a medical device.",
+    )
+    top.add_argument("--version", action="version", version=f"lungseg {__version__}")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    demo = commands.add_parser("demo", help="segment a built-in phantom; write masks, scores and a picture")
+    demo.add_argument("-o", "--output", type=Path, default=Path("demo"), metavar="FOLDER")
+
+    segment = commands.add_parser("segment", help="segment one scan, or a cohort")
+    add = segment.add_argument
+    add("scans", nargs="+", type=Path, metavar="SCAN", help="a file, a DICOM folder or zip, or a folder tree")
+    add("-o", "--output", required=True, help="a mask, whose extension sets its format; or a cohort's folder")
+    add("--method", choices=("auto", "snake", "em"), help="default: that of --weights, or auto")
+    add("--weights", type=Path, metavar="MODEL.pt", help="default: the weights that ship with lungseg")
+    add("--modality", type=str.lower, choices=("ct", "mr"), help="default: from the header or intensities")
+    add("--device", help="cpu, cuda or cuda:N; default: CUDA when there is one")
+    add("--series", metavar="UID", help="the DICOM series to take, where there are several")
+    add("--orientation", metavar="LPS", help="where the axes point, for a scan that does not say")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of the method, or preset")
+    add("--format", metavar="EXTENSION", help="of a cohort's masks; default: .nii.gz")
+    add("--animation", type=Path, metavar="FILE.gif", help="save the movement of em's contours")
+
+    evaluate = commands.add_parser("evaluate", help="score masks against labels")
+    add = evaluate.add_argument
+    add("mask", type=Path, metavar="MASK", help="a mask, or a folder of masks")
+    add("label", type=Path, metavar="LABEL", help="its label, or a folder of labels or cases")
+    add("--ignore", type=Path, metavar="MASK", help="voxels not to score, or a folder of such masks")
+    add("--label-map", metavar="255:1,128:2", help="the label's values, mapped to 0, 1 (right) and 2 (left)")
+    add("--csv", type=Path, metavar="FILE", help="also write the scores here")
+
+    for name, summary in HYDRA_COMMANDS.items():
+        commands.add_parser(name, help=summary)
+
+    rank = commands.add_parser("rank", help="rank the jobs of a sweep, and print the best settings")
+    rank.add_argument("sweep", type=Path, metavar="SWEEP", help="the sweep's folder")
+    rank.add_argument("--csv", type=Path, metavar="FILE", help="also write the ranking here")
+    return top
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit code."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    arguments = words[1:] if words and words[0] in HYDRA_COMMANDS else parser().parse_args(words)
+    try:
+        return import_module(f"lungseg.cli.{words[0]}").run(arguments) or 0
+    except (LungsegError, OSError) as error:
+        from lungseg.report.tables import printable
+
+        print(printable(f"lungseg: {error}"), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("lungseg: interrupted", file=sys.stderr)
+        return 130

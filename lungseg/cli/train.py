@@ -1,0 +1,38 @@
+"""`lungseg train`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from lungseg.cli.launch import launch, nested, parse, plain
+from lungseg.cli.rank import save_job
+from lungseg.errors import SettingError
+from lungseg.io.cases import find_cases
+from lungseg.training.config import EXPERIMENTS, MODELS, TrainConfig
+
+
+def run(argv: Sequence[str]) -> None:
+    groups = {"experiment": EXPERIMENTS, "model": MODELS}
+    nodes = {group: {name: nested(each) for name, each in groups[group].items()} for group in groups}
+    launch("train", parse(argv), TrainConfig, nodes, check, task)
+
+
+def check(values: dict[str, Any], overrides: Sequence[str]) -> None:
+    data = TrainConfig().changed(values).data
+    if data.root is None:
+        raise SettingError("data.root is not set; give data.root=DIR, a folder of labelled cases")
+    find_cases(data.root, data.subjects, need_labels=False)
+
+
+def task(job: DictConfig) -> float:
+    from pytorch_lightning.utilities import rank_zero_only
+
+    from lungseg.training.run import train
+
+    config = TrainConfig().changed(plain(job))
+    dice = train(config)
+    rank_zero_only(save_job)(Path(str(config.out)), "train", list(HydraConfig.get().overrides.task), dice)
+    return dice

@@ -1,0 +1,79 @@
+"""One self-contained HTML page of a cohort's thumbnails."""
+
+import base64
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from lungseg.geometry import LEFT, RIGHT, SIDES
+from lungseg.io.files import atomic
+from lungseg.io.volume import SIDE_COLOURS
+
+# In the order shown: what needs a look comes first.
+STATUS_COLOURS = {
+    "flagged": "#ffd54a",
+    "failed": "#ff8a80",
+    "no lung found": "#d6b8ff",
+    "pending": "#bbbbbb",
+    "ok": "#8fdca4",
+}
+
+_HEAD = f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>lungseg cohort</title>
+<style>
+body {{ margin: 1.5rem; background: #15171a; color: #e8e8e8; font: 15px/1.45 system-ui, sans-serif }}
+h1 {{ font-size: 1.4rem; margin: 0 }}
+h2 {{ font-size: 1rem; margin: 0 }}
+p {{ margin: .35rem 0 }}
+main {{ display: grid; gap: 1rem; margin-top: 1rem; align-items: start;
+  grid-template-columns: repeat(auto-fill, minmax(min(40rem, 100%), 1fr)) }}
+article {{ background: #22252a; padding: .75rem; border-radius: 6px; overflow-wrap: anywhere }}
+img {{ display: block; max-width: 100%; margin: .5rem 0 }}
+mark {{ color: #111; border-radius: 4px; padding: 0 .4rem; font-weight: 600 }}
+.quiet {{ color: #a9aeb6 }}
+.right {{ color: rgb{SIDE_COLOURS[RIGHT]} }}
+.left {{ color: rgb{SIDE_COLOURS[LEFT]} }}
+</style>
+"""
+
+
+def tally(rows: Sequence[Mapping[str, Any]]) -> dict[str, int]:
+    """How many rows have each status."""
+    counts = Counter(row["status"] for row in rows)
+    return {status: counts[status] for status in STATUS_COLOURS if counts[status]}
+
+
+def write_page(path: Path, entries: Sequence[tuple[Mapping[str, Any], Path | None]], made_by: str) -> None:
+    """Write a card for each row of the summary, with its JPEG thumbnail if it has one."""
+    counts = " ".join(_badge(status, f"{n} {status}") for status, n in tally([e[0] for e in entries]).items())
+    order = list(STATUS_COLOURS)
+    with atomic(path) as temporary, temporary.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        file.write(f"{_HEAD}<h1>Lung masks</h1><p>{counts}</p>\n")
+        file.write(f'<p class="quiet">{escape(made_by)}. Not a medical device.</p>\n<main>\n')
+        for row, thumbnail in sorted(entries, key=lambda entry: order.index(entry[0]["status"])):
+            file.write(_card(row, thumbnail))
+        file.write("</main>\n</html>\n")
+
+
+def _badge(status: str, text: str) -> str:
+    return f'<mark style="background: {STATUS_COLOURS[status]}">{text}</mark>'
+
+
+def _card(row: Mapping[str, Any], thumbnail: Path | None) -> str:
+    frame = f", frame {row['frame']}" if row["frame"] else ""
+    parts = [f"<h2>{_badge(row['status'], row['status'])} {escape(row['scan'])}{frame}</h2>"]
+    parts += [f"<p>{escape(row[name])}</p>" for name in ("error", "concerns") if row.get(name)]
+    if thumbnail:
+        data = base64.b64encode(thumbnail.read_bytes()).decode()
+        parts.append(f'<img alt="Slices with the lungs outlined" src="data:image/jpeg;base64,{data}">')
+        volumes = (f'<b class="{s}">{s} {row[f"{s}_volume_ml"]:,.0f} ml</b>' for s in SIDES.values())
+        parts.append(f"<p>{row['modality'].upper()} &middot; {' &middot; '.join(volumes)}</p>")
+        parts.append(f'<p class="quiet">{escape(row["decisions"])}</p>')
+    return f"<article>{''.join(parts)}</article>\n"

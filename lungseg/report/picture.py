@@ -1,0 +1,77 @@
+"""Slices with the lungs drawn on them, in radiological orientation."""
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from lungseg.geometry import LEFT, PLANES, RIGHT, Scan
+from lungseg.io.volume import SIDE_COLOURS
+from lungseg.metrics import bounding_box
+
+CT_WINDOW_HU = (-1100.0, 300.0)
+# Each panel's plane, and how far through the lungs it lies, in the direction of that plane's slices.
+PANELS = (("coronal", 0.55), ("axial", 0.8), ("axial", 0.5), ("axial", 0.22))
+
+_OPPOSITE = dict(zip("LRAPSI", "RLPAIS"))
+_LETTER_COLOURS = {"R": SIDE_COLOURS[RIGHT], "L": SIDE_COLOURS[LEFT]}
+
+
+def overlay(scan: Scan, labels: np.ndarray, side_px: int = 384) -> Image.Image:
+    """A row of square panels: one coronal slice and three axial, or the only slice that the scan has."""
+    single = min(scan.grid.shape) == 1
+    box = bounding_box(labels)
+    if not labels[box].size:
+        box = tuple(slice(0, size) for size in labels.shape)
+    panels = ((scan.grid.slicing_plane(), 0.5),) if single else PANELS
+    picture = Image.new("RGB", (side_px * len(panels), side_px))
+    for place, (plane, depth) in enumerate(panels):
+        order, flips = scan.grid.axes_towards(PLANES[plane])
+        span = range(box[order[0]].start, box[order[0]].stop)[:: -1 if 0 in flips else 1]
+        in_plane = tuple(axis - 1 for axis in flips if axis)
+        grey, marks = (
+            np.flip(array.transpose(order)[span[int(depth * len(span))]], in_plane)
+            for array in (scan.voxels, labels)
+        )
+        extent_mm = np.multiply(grey.shape, [scan.grid.spacing_mm[axis] for axis in order[1:]])
+        height, width = np.maximum(extent_mm * side_px / extent_mm.max(), 1).round().astype(int).tolist()
+        panel = _painted(_windowed(grey, scan.modality), marks, (width, height))
+        picture.paste(panel, (place * side_px + (side_px - width) // 2, (side_px - height) // 2))
+        _mark_sides(picture, place * side_px, PLANES[plane])
+    return picture
+
+
+def _windowed(grey: np.ndarray, modality: str) -> np.ndarray:
+    grey = grey.astype(np.float32)
+    low, high = CT_WINDOW_HU if modality == "ct" else np.percentile(grey, (0, 99.5)).tolist()
+    shade = ((grey - low) / ((high - low) or 1)).clip(0, 1)
+    return 255 * (shade if modality == "ct" else shade**0.6)
+
+
+def _painted(grey: np.ndarray, marks: np.ndarray, size: tuple[int, int]) -> Image.Image:
+    def resized(array: np.ndarray) -> np.ndarray:
+        image = Image.fromarray(np.ascontiguousarray(array, np.float32))
+        return np.asarray(image.resize(size, Image.Resampling.BILINEAR))
+
+    pixels = np.repeat(resized(grey)[..., None], 3, -1)
+    for label, colour in SIDE_COLOURS.items():
+        inside = resized(marks == label) > 0.5
+        padded = np.pad(inside, 1)
+        core = padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:]
+        pixels[inside] += 0.15 * (colour - pixels[inside])
+        pixels[inside & ~core] = colour
+    return Image.fromarray(pixels.astype(np.uint8))
+
+
+def _mark_sides(picture: Image.Image, left_px: int, orientation: str) -> None:
+    """Write the patient's directions at the left, right and top of a panel."""
+    side, down, across = picture.height, orientation[1], orientation[2]
+    size = max(12, side // 20)
+    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(size)
+    margin = 0.7 * size
+    places = {
+        _OPPOSITE[across]: (margin, side / 2),
+        across: (side - margin, side / 2),
+        _OPPOSITE[down]: (side / 2, margin),
+    }
+    for letter, (x, y) in places.items():
+        colour = _LETTER_COLOURS.get(letter, "white")
+        draw.text((left_px + x, y), letter, colour, font, "mm", stroke_width=2, stroke_fill="black")

@@ -1,0 +1,52 @@
+"""Lung masks inside a MONAI pipeline."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from monai.config import KeysCollection
+from monai.data import MetaTensor
+from monai.transforms import MapTransform
+
+from lungseg.segmenter import Segmenter
+
+
+class SegmentLungsd(MapTransform):
+    """Adds `<key>_lungs`, a uint8 MetaTensor with the image's shape and affine, and `<key>_lungs_flagged`.
+
+    Place it after `LoadImaged`, and before anything that changes the intensities.
+
+    Args:
+        keys: MetaTensors of one channel, with or without the channel axis.
+        method, weights, settings: As for `Segmenter`.
+        device: The CPU by default, since forked DataLoader workers cannot use CUDA.
+        modality: "ct" or "mr". By default the intensities tell.
+    """
+
+    def __init__(
+        self,
+        keys: KeysCollection = "image",
+        *,
+        method: str | None = None,
+        weights: Any = None,
+        settings: Any = None,
+        device: str | torch.device = "cpu",
+        modality: str | None = None,
+        orientation: str | None = None,
+        suffix: str = "_lungs",
+        allow_missing_keys: bool = False,
+    ) -> None:
+        super().__init__(keys, allow_missing_keys)
+        self.segmenter = Segmenter(method, weights, device, settings)
+        self.modality, self.orientation, self.suffix = modality, orientation, suffix
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        sample = dict(data)
+        for key in self.key_iterator(sample):
+            image = sample[key]
+            result = self.segmenter(image, modality=self.modality, orientation=self.orientation)
+            labels = torch.from_numpy(np.ascontiguousarray(result.labels)).reshape(image.shape)
+            sample[f"{key}{self.suffix}"] = MetaTensor(labels.to(image.device)).copy_meta_from(image)
+            sample[f"{key}{self.suffix}_flagged"] = result.status != "ok"
+        return sample
