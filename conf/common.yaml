@@ -1,6 +1,14 @@
 out: ${hydra:runtime.output_dir}
 
 hydra:
+  job_logging:
+    formatters:
+      simple: { format: "[%(asctime)s] %(message)s" }
+    loggers: &quiet
+      alembic: { level: WARNING } # lists its plugins whenever Optuna is imported
+      pytorch_lightning.utilities.rank_zero: { level: WARNING } # advertises cloud services
+  hydra_logging:
+    loggers: *quiet
   help:
     template: |
       usage: lungseg ${hydra.job.name} [-m] KEY=VALUE...

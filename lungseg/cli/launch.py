@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import shutil
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,7 +18,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep, Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from lungseg.errors import LungsegError, SettingError
@@ -180,14 +181,20 @@ def _refuse_unknown(overrides: Sequence[str], composed: Callable[[Sequence[str]]
 
 
 def _quoted(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
+    """`text` as a value that Hydra reads back unchanged."""
+    bare = re.fullmatch(r"[\w./-]+", text, re.ASCII) and _parsed([f"x={text}"])[0].value() == text
+    return text if bare else QuotedString(text, Quote.single).with_quotes()
 
 
 @contextmanager
 def _registered(name: str, schema: type, groups: Groups) -> Iterator[None]:
     """Only for one run: `method` is a group of one command, and a plain setting of the other."""
     store = ConfigStore.instance()
-    store.store(f"{name}_schema", schema)
+    config = OmegaConf.structured(schema)
+    # OmegaConf cannot override a typed mapping that is None, so this one is left to our own check.
+    with open_dict(config.get("data", config)) as owner:
+        owner["label_map"] = owner.pop("label_map")
+    store.store(f"{name}_schema", config)
     for group, options in groups.items():
         for option, node in options.items():
             store.store(option, node, group, "_global_" if group == "experiment" else group)

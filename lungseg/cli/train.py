@@ -7,7 +7,7 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from lungseg.cli.launch import launch, nested, parse, plain
+from lungseg.cli.launch import launch, nested, parse, plain, values_of
 from lungseg.cli.rank import save_job
 from lungseg.errors import SettingError
 from lungseg.io.cases import find_cases
@@ -15,9 +15,14 @@ from lungseg.training.config import EXPERIMENTS, MODELS, TrainConfig
 
 
 def run(argv: Sequence[str]) -> None:
+    args = parse(argv)
+    several = set(values_of("trainer.devices", args.overrides)) - {"1"}
+    if args.multirun and several and "slurm" not in "".join(values_of("hydra/launcher", args.overrides)):
+        # Lightning starts the other processes by running the command again, which would be the whole sweep.
+        raise SettingError("trainer.devices must be 1 in a sweep, except under hydra/launcher=slurm")
     groups = {"experiment": EXPERIMENTS, "model": MODELS}
     nodes = {group: {name: nested(each) for name, each in groups[group].items()} for group in groups}
-    launch("train", parse(argv), TrainConfig, nodes, check, task)
+    launch("train", args, TrainConfig, nodes, check, task)
 
 
 def check(values: dict[str, Any], overrides: Sequence[str]) -> None:
