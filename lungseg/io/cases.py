@@ -25,9 +25,7 @@ class Case:
     ignore: Path | None = None
 
 
-def find_cases(
-    root: PathLike, subjects_csv: PathLike | None = None, *, need_labels: bool = True
-) -> list[Case]:
+def find_cases(root: PathLike, subjects_csv: PathLike | None = None, *, need_labels: bool = True) -> list[Case]:
     """The cases under `root`, by name: case folders at any depth, or `imagesTr` and `labelsTr`.
 
     Without `subjects_csv`, each case is its own subject.

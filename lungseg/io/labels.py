@@ -95,9 +95,7 @@ def _whole_numbers(volume: Volume) -> np.ndarray:
         return values if values.flags.writeable else values.copy(order="K")
     rounded = np.rint(values) if values.dtype.kind == "f" else values
     low, high = rounded.min(), rounded.max()
-    if not (low >= 0 and high <= _MAX_LABEL) or (
-        rounded is not values and np.abs(values - rounded).max() > 0.01
-    ):
+    if not (low >= 0 and high <= _MAX_LABEL) or (rounded is not values and np.abs(values - rounded).max() > 0.01):
         raise LabelError(
             f"its values, {values.min():.4g} to {values.max():.4g}, are not whole numbers from 0 to "
             f"{_MAX_LABEL}; give a label map, not a scan or probabilities"

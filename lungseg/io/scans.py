@@ -57,9 +57,7 @@ def as_scan(
     if isinstance(obj, Scan):
         if modality in (None, obj.modality):
             return obj
-        same = Volume(
-            obj.voxels, obj.grid.affine, modality=obj.modality.upper(), source=obj.source, borrowed=True
-        )
+        same = Volume(obj.voxels, obj.grid.affine, modality=obj.modality.upper(), source=obj.source, borrowed=True)
         with reading(obj.name):
             return _scans([same], obj.name, modality, None)[0]
     with reading(Scan.name):
@@ -90,9 +88,7 @@ def _scans(volumes: list[Volume], name: str, modality: str | None, orientation: 
                 )
             decisions.append(f"The scan states no orientation; {orientation} was used, as given.")
         elif orientation not in (None, grid.orientation):
-            decisions.append(
-                f"The header's orientation {grid.orientation} was used, not the given {orientation}."
-            )
+            decisions.append(f"The header's orientation {grid.orientation} was used, not the given {orientation}.")
         if len(volumes) > 1:
             decisions.append(f"This is frame {number} of {len(volumes)}.")
         scans.append(Scan(voxels, grid, found, name, (*volume.decisions, *decisions), volume.source))

@@ -35,16 +35,12 @@ def split_sides(mask: np.ndarray, grid: Grid, scan: Scan | None = None) -> np.nd
     if coarse is None:
         return mask * np.uint8(_lone_side(mask, grid, scan))
     where = np.nonzero(mask)
-    sides = coarse[
-        tuple(np.minimum((at + s // 2) // s, n - 1) for at, s, n in zip(where, steps, coarse.shape))
-    ]
+    sides = coarse[tuple(np.minimum((at + s // 2) // s, n - 1) for at, s, n in zip(where, steps, coarse.shape))]
     # A connected piece that is almost all on one side is wholly that lung's.
     pieces = cc3d.connected_components(mask, connectivity=6)[where]
     left = (np.bincount(pieces, sides == LEFT) / np.bincount(pieces).clip(1))[pieces]
     labels = np.zeros_like(mask, np.uint8)
-    labels[where] = np.where(
-        left < SMALLEST_LUNG / 2, RIGHT, np.where(left > 1 - SMALLEST_LUNG / 2, LEFT, sides)
-    )
+    labels[where] = np.where(left < SMALLEST_LUNG / 2, RIGHT, np.where(left > 1 - SMALLEST_LUNG / 2, LEFT, sides))
     return labels
 
 

@@ -56,9 +56,7 @@ class Header:
 
     @property
     def sop_class(self) -> uid.UID:
-        return uid.UID(
-            self.text("SOPClassUID") or self.dataset.file_meta.get("MediaStorageSOPClassUID") or ""
-        )
+        return uid.UID(self.text("SOPClassUID") or self.dataset.file_meta.get("MediaStorageSOPClassUID") or "")
 
     @property
     def modality(self) -> str:
@@ -111,9 +109,7 @@ def _zip_members(archive: zipfile.ZipFile) -> list[Member]:
     for info in sorted(archive.infolist(), key=lambda info: info.filename):
         name = PurePosixPath(info.filename.replace("\\", "/"))
         if name.is_absolute() or ".." in name.parts or name.as_posix()[1:3] == ":/":
-            raise ScanError(
-                f"its member {info.filename!r} lies outside the zip's folder; zip the series again"
-            )
+            raise ScanError(f"its member {info.filename!r} lies outside the zip's folder; zip the series again")
         if info.flag_bits & 1:
             raise ScanError("it is encrypted; unpack it with its password and give the folder")
         if not info.is_dir() and not any(map(is_clutter, name.parts)):

@@ -10,13 +10,12 @@ import numpy as np
 from lungseg.errors import ScanError
 from lungseg.io.dicom.files import Header, Member, open_members, read_header
 from lungseg.io.dicom.pixels import read_planes, stored_type
-from lungseg.io.dicom.slices import Slice, slices_of
+from lungseg.io.dicom.slices import SAME_POSITION_MM, Slice, slices_of
 from lungseg.io.dicom.stacking import stack
 from lungseg.io.files import IMAGES, split_name
 from lungseg.io.intensities import check_modality
 from lungseg.io.volume import Volume, check_size, reading
 
-SAME_POSITION_MM = 0.02
 # What tells apart the images at one position, in the order in which frames are sorted.
 _FRAME_TAGS = (
     *("TemporalPositionIndex", "TemporalPositionIdentifier", "EchoNumbers", "EffectiveEchoTime", "EchoTime"),
@@ -62,18 +61,14 @@ def _usable(headers: list[Header], members: list[Member]) -> list[Header]:
         raise ScanError("it holds DICOM, but no CT or MR slices; give the series of images")
     if images := [member.path.name for member in members if split_name(member.path)[1] in IMAGES]:
         raise ScanError(f"it holds no DICOM series, but image files such as {images[0]}; give one of those")
-    raise ScanError(
-        "it holds no DICOM, and is not named as NIfTI, Analyze, NRRD or MHA; give one of these formats"
-    )
+    raise ScanError("it holds no DICOM, and is not named as NIfTI, Analyze, NRRD or MHA; give one of these formats")
 
 
 def _stacks(headers: list[Header], decisions: list[str]) -> list[list[Slice]]:
     """Group slices by series and by geometry."""
     sizes = Counter(header.text("SeriesInstanceUID") for header in headers)
     # Copies of a file do not make its series any longer.
-    lengths = Counter(
-        uid for uid, _ in {(h.text("SeriesInstanceUID"), h.text("SOPInstanceUID")) for h in headers}
-    )
+    lengths = Counter(uid for uid, _ in {(h.text("SeriesInstanceUID"), h.text("SOPInstanceUID")) for h in headers})
     groups: dict[tuple, list[list[Slice]]] = {}
     for header in headers:
         uid = header.text("SeriesInstanceUID")

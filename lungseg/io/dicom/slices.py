@@ -12,6 +12,8 @@ from lungseg.io.volume import check_size
 # Direction cosines, and pixel spacings in millimetres, that differ by less are the same.
 SAME_DIRECTION = 2e-3
 SAME_SPACING_MM = 1e-3
+# Slices this close along their normal are at one position.
+SAME_POSITION_MM = 0.02
 
 # Where a multi-frame image keeps what a classic one has at the top level (PS3.3 C.7.6.16).
 _GROUPS = {
@@ -97,10 +99,7 @@ def _slice(header: Header, index: int, shape: tuple[int, int]) -> Slice:
     # PixelSpacing gives the distance between rows first.
     spacing_mm = np.array(_get(header, index, "PixelSpacing", (0, 0)), float).reshape(2)[::-1]
     position, cosines = np.array(position, float).reshape(3), np.array(cosines, float).reshape(2, 3)
-    if (
-        not np.isfinite([*position, *spacing_mm]).all()
-        or not np.abs(cosines @ cosines.T - np.eye(2)).max() < 0.02
-    ):
+    if not np.isfinite([*position, *spacing_mm]).all() or not np.abs(cosines @ cosines.T - np.eye(2)).max() < 0.02:
         raise ScanError("its position or orientation is corrupt; export it again")
     return Slice(header, index, shape, position, cosines, spacing_mm, placed)
 

@@ -92,9 +92,7 @@ def stack(slices: list[Slice], decisions: list[str]) -> Volume:
     slope, intercept = scales[first] if shared else (1.0, 0.0)
     decisions = [*decisions, *_describe(slices, affine, planes)]
     source = Source(slices, planes) if first.placed else None
-    return Volume(
-        voxels.T, affine, first.placed, slope, intercept, first.header.modality, tuple(decisions), source
-    )
+    return Volume(voxels.T, affine, first.placed, slope, intercept, first.header.modality, tuple(decisions), source)
 
 
 def _file_order(one: Slice) -> tuple[int, int]:
