@@ -14,6 +14,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import lungseg.io.nifti  # noqa: F401  (two threads that import one package at once can deadlock)
 from lungseg import __version__
 from lungseg.errors import LabelError, LungsegError, OutputError, ScanError
 from lungseg.geometry import Scan
@@ -172,9 +173,7 @@ class Cohort:
             with atomic(self._state(member, f".{number}.jpg")) as temporary:
                 overlay(result.scan, result.labels, THUMBNAIL_PX).save(temporary, "JPEG", subsampling=0)
             masks[name.as_posix()] = _checksum(self.folder / name)
-            rows.append(
-                {"frame": number if len(results) > 1 else None, "mask": name.as_posix()} | _row(result)
-            )
+            rows.append({"frame": number if len(results) > 1 else None, "mask": name.as_posix()} | _row(result))
         self._store(member, ".json", source=str(member.source), masks=masks, rows=rows)
 
     def _entries(self, member: Member) -> list[tuple[Row, Path | None]]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -34,9 +35,7 @@ def dice(mask: np.ndarray, label: np.ndarray, ignore: np.ndarray | None = None) 
     return {side: 2 * both / (found + true) for side, (both, found, true) in counts.items()}
 
 
-def score(
-    mask: np.ndarray, label: np.ndarray, grid: Grid, ignore: np.ndarray | None = None
-) -> dict[str, Scores]:
+def score(mask: np.ndarray, label: np.ndarray, grid: Grid, ignore: np.ndarray | None = None) -> dict[str, Scores]:
     """All the scores, for the same lungs as `dice`. The region `ignore` is cut out of both."""
     scores = {}
     for side, pair in _lungs(mask, label, ignore).items():
@@ -63,25 +62,22 @@ def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
     return tuple(slice(at[0], at[-1] + 1) if len(at) else slice(0) for at in map(np.flatnonzero, lines))
 
 
-def _lungs(
-    mask: np.ndarray, label: np.ndarray, ignore: np.ndarray | None
-) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Each lung in the mask and in the label, cropped to the box around both."""
+def _lungs(mask: np.ndarray, label: np.ndarray, ignore: np.ndarray | None) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Each lung in the mask and in the label, cropped to the box around them all."""
     if mask.shape != label.shape or (ignore is not None and ignore.shape != mask.shape):
-        raise LabelError(
-            f"the mask has the shape {mask.shape}; the label and ignored region must have it too"
-        )
-    scored = None if ignore is None else ignore == 0
-    lungs = {}
-    for value, side in SIDES.items():
-        found, true = mask == value, label == value
-        if scored is not None:
-            found &= scored
-            true &= scored
-        box = bounding_box(found | true)
-        if found[box].size:
-            lungs[side] = found[box].copy("K"), true[box].copy("K")
-    return lungs
+        raise LabelError(f"the mask has the shape {mask.shape}; the label and ignored region must have it too")
+    boxes = [box for box in map(bounding_box, (mask, label)) if mask[box].size]
+    if not boxes:
+        return {}
+    box = tuple(slice(min(s.start for s in spans), max(s.stop for s in spans)) for spans in zip(*boxes))
+    found = mask[box].copy("K")
+    true = np.empty_like(found, label.dtype)  # in one memory order, all that follows is many times faster
+    true[...] = label[box]
+    if ignore is not None:
+        unscored = np.nonzero(ignore[box])
+        found[unscored] = true[unscored] = 0
+    pairs = {side: (found == value, true == value) for value, side in SIDES.items()}
+    return {side: pair for side, pair in pairs.items() if pair[0].any() or pair[1].any()}
 
 
 def _counts(found: np.ndarray, true: np.ndarray) -> tuple[int, int, int]:
@@ -96,11 +92,17 @@ def _surface(mask: np.ndarray, axes: list[int]) -> np.ndarray:
     return mask & ~core
 
 
+def _indices(mask: np.ndarray) -> np.ndarray:
+    """As `np.argwhere`, but in the order of the memory."""
+    order: Literal["C", "F"] = "F" if mask.flags.f_contiguous else "C"
+    return np.column_stack(np.unravel_index(np.flatnonzero(mask.ravel(order)), mask.shape, order))
+
+
 def _surface_distances(found: np.ndarray, true: np.ndarray, grid: Grid) -> list[np.ndarray]:
     """From each surface voxel of either to the nearest of the other. A single slice has only its outline."""
     from scipy.spatial import KDTree  # slow to import, and not needed for Dice
 
     axes = [axis for axis in range(3) if grid.shape[axis] > 1]
-    points = [grid.to_patient(np.argwhere(_surface(each, axes))) for each in (found, true)]
+    points = [grid.to_patient(_indices(_surface(each, axes))) for each in (found, true)]
     trees = [KDTree(each, balanced_tree=False, compact_nodes=False) for each in points]
     return [trees[1].query(points[0])[0], trees[0].query(points[1])[0]]

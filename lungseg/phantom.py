@@ -161,9 +161,7 @@ class _Anatomy:
         yield _Part("bone", self.vertebrae, (0, self.spine_y - 10, 0), (19, 28, 1e4))
         for label in self.lungs:
             centre = (self.width / (2 if label == RIGHT else -2), 0, 0)
-            yield _Part(
-                "lung", partial(self.lung, label=label), centre, (self.width / 2, self.depth, 136), label
-            )
+            yield _Part("lung", partial(self.lung, label=label), centre, (self.width / 2, self.depth, 136), label)
             yield from (vessel._replace(in_lung=True) for vessel in self.vessels(label))
         yield from (_pipe("air", *airway) for airway in self.airways)
 
@@ -234,9 +232,7 @@ def thorax(
                 share = _share(part, grid, low, high)
                 if part.label:
                     marks[box][share > 0.5] = part.label
-                image[box] += (share * (marks[box] > 0) if part.in_lung else share) * (
-                    values[part.tissue] - image[box]
-                )
+                image[box] += (share * (marks[box] > 0) if part.in_lung else share) * (values[part.tissue] - image[box])
         if modality == "mr":
             x, y, _ = _points(grid, start, stop)
             image *= 1 + 0.15 * np.sin(y / 110 + seed) + 0.08 * np.sin(x / 150 + 2 * seed)

@@ -1,6 +1,7 @@
 """Lung masks inside a MONAI pipeline."""
 
 from collections.abc import Hashable, Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,7 @@ class SegmentLungsd(MapTransform):
             image = sample[key]
             result = self.segmenter(image, modality=self.modality, orientation=self.orientation)
             labels = torch.from_numpy(np.ascontiguousarray(result.labels)).reshape(image.shape)
-            sample[f"{key}{self.suffix}"] = MetaTensor(labels.to(image.device)).copy_meta_from(image)
+            history = deepcopy({"meta": image.meta, "applied_operations": image.applied_operations})
+            sample[f"{key}{self.suffix}"] = MetaTensor(labels.to(image.device), **history)
             sample[f"{key}{self.suffix}_flagged"] = result.status != "ok"
         return sample

@@ -39,9 +39,7 @@ def test_scores_equal_monai(seed):
             "precision": metrics.compute_confusion_matrix_metric("precision", matrix),
             "recall": metrics.compute_confusion_matrix_metric("recall", matrix),
             "hd95_mm": metrics.compute_hausdorff_distance(*pair, percentile=95, **both),
-            "mean_surface_distance_mm": metrics.compute_average_surface_distance(
-                *pair, symmetric=True, **both
-            ),
+            "mean_surface_distance_mm": metrics.compute_average_surface_distance(*pair, symmetric=True, **both),
             "volume_error_ml": (pair[0].sum() - pair[1].sum()) * math.prod(SPACING) / 1000,
         }
         for name, theirs in expected.items():

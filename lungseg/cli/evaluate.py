@@ -145,6 +145,4 @@ def _by_case(folder: Path) -> dict[str, Path]:
 
 def _case_name(root: Path, file: Path) -> str:
     stem = split_name(file)[0].removesuffix(MASK_MARK).removesuffix("_0000")
-    return (
-        "/".join(part for part in (*file.relative_to(root).parent.parts, stem) if part not in _ROLES) or "."
-    )
+    return "/".join(part for part in (*file.relative_to(root).parent.parts, stem) if part not in _ROLES) or "."

@@ -24,9 +24,7 @@ from lungseg.segmenter import Segmenter
 from lungseg.settings import Settings, setting
 
 # The `method` group: each method, and each preset of one.
-CHOICES = {
-    preset or method: (method, preset) for method in METHODS for preset in (None, *METHODS[method].PRESETS)
-}
+CHOICES = {preset or method: (method, preset) for method in METHODS for preset in (None, *METHODS[method].PRESETS)}
 
 
 @dataclass
@@ -145,9 +143,7 @@ def _labelled(source: Path) -> list[Case]:
 def _log_hparams(out: Path, segmenter: Segmenter, dice: float) -> None:
     from torch.utils.tensorboard import SummaryWriter
 
-    settings = flattened(
-        {"method": segmenter.method, "model": segmenter.model_id} | asdict(segmenter.settings)
-    )
+    settings = flattened({"method": segmenter.method, "model": segmenter.model_id} | asdict(segmenter.settings))
     values = {key: v if isinstance(v, bool | int | float) else str(v) for key, v in settings.items()}
     with SummaryWriter(str(out)) as writer:
         writer.add_hparams(values, {"dice/mean": dice}, run_name=".")

@@ -106,9 +106,7 @@ def _prepare(name: str, args: Namespace, check: Check) -> Path:
         listed = [f"{key}={value}" for key, value in (hydra.sweeper.params or {}).items() if args.multirun]
         choices = _choices([*listed, *args.overrides], args.multirun, "direction" in hydra.sweeper)
         first = [each[0] for each in choices]
-        others = [
-            [*first[:n], other, *first[n + 1 :]] for n, each in enumerate(choices) for other in each[1:]
-        ]
+        others = [[*first[:n], other, *first[n + 1 :]] for n, each in enumerate(choices) for other in each[1:]]
         for overrides in (first, *others):
             config = composed(overrides)
             check(plain(OmegaConf.masked_copy(config, [str(k) for k in config if k != "hydra"])), overrides)

@@ -14,14 +14,10 @@ from lungseg.report.tables import as_text, printable, write_csv
 JOB_FILE = "job.json"
 
 
-def save_job(
-    folder: Path, command: str, overrides: list[str], dice: float, use: dict[str, Any] | None = None
-) -> None:
+def save_job(folder: Path, command: str, overrides: list[str], dice: float, use: dict[str, Any] | None = None) -> None:
     """`use` is the method, weights and settings with which `lungseg segment` does as the job did."""
     with atomic(folder / JOB_FILE) as temporary:
-        temporary.write_text(
-            json.dumps({"command": command, "overrides": overrides, "dice": dice, "use": use})
-        )
+        temporary.write_text(json.dumps({"command": command, "overrides": overrides, "dice": dice, "use": use}))
 
 
 def run(args: Namespace) -> None:

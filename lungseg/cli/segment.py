@@ -1,6 +1,7 @@
 """`lungseg segment`. Nothing here imports torch until the scan is being read."""
 
 import ast
+import gc
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
@@ -31,8 +32,12 @@ def run(args: Namespace) -> int:
     settings, output = parse_settings(args.set), Path(args.output)
 
     def load() -> "Segmenter":
+        # Left alone, the collector walks torch's objects again and again as they load, and once more at exit.
+        gc.disable()
         from lungseg.segmenter import Segmenter
 
+        gc.freeze()
+        gc.enable()
         return Segmenter(args.method, args.weights, args.device, settings)
 
     if args.output.endswith("/") or output.is_dir() or not output.suffix:
@@ -53,9 +58,7 @@ def parse_settings(pairs: Sequence[str]) -> dict[str, Any]:
         if not equals:
             raise SettingError(f"--set needs KEY=VALUE, such as motion.steps=50, not {pair!r}")
         try:
-            settings[key] = ast.literal_eval(
-                {"true": "True", "false": "False", "null": "None"}.get(text, text)
-            )
+            settings[key] = ast.literal_eval({"true": "True", "false": "False", "null": "None"}.get(text, text))
         except (ValueError, SyntaxError):
             settings[key] = text
     return settings

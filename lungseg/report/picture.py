@@ -28,8 +28,7 @@ def overlay(scan: Scan, labels: np.ndarray, side_px: int = 384) -> Image.Image:
         span = range(box[order[0]].start, box[order[0]].stop)[:: -1 if 0 in flips else 1]
         in_plane = tuple(axis - 1 for axis in flips if axis)
         grey, marks = (
-            np.flip(array.transpose(order)[span[int(depth * len(span))]], in_plane)
-            for array in (scan.voxels, labels)
+            np.flip(array.transpose(order)[span[int(depth * len(span))]], in_plane) for array in (scan.voxels, labels)
         )
         extent_mm = np.multiply(grey.shape, [scan.grid.spacing_mm[axis] for axis in order[1:]])
         height, width = np.maximum(extent_mm * side_px / extent_mm.max(), 1).round().astype(int).tolist()

@@ -1,0 +1,100 @@
+"""A cohort that is killed twice, and how well reading overlaps segmenting: `python -m benchmarks.cohort`."""
+
+import argparse
+import csv
+import math
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from lungseg.cohort import Cohort, plan
+from lungseg.io.labels import read_mask
+from lungseg.io.masks import write_scan
+from lungseg.io.scans import read_scan
+from lungseg.metrics import dice
+from lungseg.phantom import thorax
+from lungseg.segmenter import Segmenter
+
+SMALL = (96, 96, 40)
+BROKEN_EVERY = 20
+RIGHT_DICE = 0.95
+
+
+def killed_twice(folder: Path, count: int, method: str) -> bool:
+    """Every scan has the same file name, and one in twenty is cut short."""
+    scans, out, broken = folder / "scans", folder / "masks", set(range(0, count, BROKEN_EVERY))
+    for seed in range(count):
+        write_scan(path := scans / f"{seed:04}" / "ct.nii.gz", thorax(SMALL, seed=seed).scan)
+        if seed in broken:
+            path.write_bytes(path.read_bytes()[: 100 * seed])
+
+    def written() -> dict[Path, int]:
+        return {mask: mask.stat().st_mtime_ns for mask in out.glob("*/ct_lungs.nii.gz")}
+
+    command = [Path(sys.executable).with_name("lungseg"), "segment", scans, "-o", out, "--method", method]
+    redone, before = 0, {}
+    for stop in (count // 5, 2 * count // 5, math.inf):
+        memory_mb, earlier = [], len(before)
+        with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            while process.poll() is None and (finished := len(list(out.glob("*/ct_lungs.nii.gz")))) < stop:
+                if earlier + 2 < finished < count - len(broken):
+                    memory_mb.append(process.memory_info().rss / 1e6)
+                time.sleep(0.05)
+            if process.poll() is None:
+                process.kill()
+        after = written()
+        redone, before = redone + sum(after.get(mask) != when for mask, when in before.items()), after
+
+    with (out / "summary.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    failed = {int(row["scan"][:4]) for row in rows if row["status"] == "failed" and row["scan"] in row["error"]}
+    worst = [min(dice(read_mask(m)[0], thorax(SMALL, seed=int(m.parent.name)).labels).values()) for m in before]
+    right = sum(each >= RIGHT_DICE for each in worst)
+    print(f"{count} scans, killed twice: exit code {process.returncode}, {len(failed)} named failures")
+    print(f"  {right} of {len(worst)} masks with Dice of {RIGHT_DICE} or more; the least is {min(worst):.3f}")
+    print(f"  {redone} masks written twice (a kill may cost the one being written)")
+    print("  peak MB in each quarter of the last run:", *(f"{p.max():.0f}" for p in np.array_split(memory_mb, 4)))
+    return process.returncode == 1 and failed == broken and right == count - len(broken) and redone <= 2
+
+
+def overlap(folder: Path, count: int, shape: list[int], method: str) -> None:
+    paths, segmenter = [folder / "large" / f"{number}.nii.gz" for number in range(count)], Segmenter(method)
+    write_scan(paths[0], thorax(shape).scan)
+    for path in paths[1:]:
+        path.hardlink_to(paths[0])
+    segmenter(scan := read_scan(paths[0]))  # warms up
+
+    def seconds(work: Callable[[], object]) -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+    reading = sum(seconds(lambda path=path: read_scan(path)) for path in paths)
+    segmenting = sum(seconds(lambda: segmenter(scan)) for _ in paths)
+    whole = seconds(Cohort(plan(paths), folder / "large masks", segmenter, {}).run)
+    print(f"{count} scans of {shape}: reading {reading:.2f} s, segmenting {segmenting:.2f} s, cohort {whole:.2f} s")
+    print(f"  {whole / max(reading, segmenting):.2f} times the slower of the two")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--method", default="auto", choices=("auto", "snake", "em"))
+    parser.add_argument("--scans", type=int, default=200, help="in the cohort that is killed; 0 skips it")
+    parser.add_argument("--large", type=int, default=12, help="scans for the overlap; 0 skips it")
+    parser.add_argument("--shape", type=int, nargs=3, default=[512, 512, 300], help="of the large scans")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        passed = not args.scans or killed_twice(Path(folder), args.scans, args.method)
+        if args.large:
+            overlap(Path(folder), args.large, args.shape, args.method)
+    return int(not passed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
