@@ -41,13 +41,12 @@ def calibrate(volume: Volume, modality: str | None) -> tuple[np.ndarray, str, li
     stated = {"CT": "ct", "MR": "mr"}.get(volume.modality or "")
     if not stated and _is_label_map(sample, doubted=modality is not None):
         raise ScanError("it is a label map or a blank image, not a CT or MR scan; give the scan itself")
-    offset = _ct_offset(values)
     if modality and stated and modality != stated:
         decisions.append(f"Read as {modality.upper()} as asked, though the header says {stated.upper()}.")
     modality = modality or stated
     if modality is None:
-        modality = "ct" if offset or _is_hounsfield(values) else "mr"
-        if modality == "mr" and _is_pet(values):
+        modality = "ct" if _is_shifted_ct(values) or _is_hounsfield(values) else "mr"
+        if modality == "mr" and min(volume.voxels.shape) > 8 and _is_pet(values):
             raise ScanError(
                 "its few very hot spots make it look like a PET scan, not CT or MR; "
                 "give the CT, or pass --modality mr if it is MR"
@@ -61,7 +60,7 @@ def calibrate(volume: Volume, modality: str | None) -> tuple[np.ndarray, str, li
                 f"its values, {values.min():.3g} to {values.max():.3g}, are not the Hounsfield units of a "
                 "chest; give the original CT, or pass --modality mr, which needs no units"
             )
-        if offset:
+        if offset := _ct_offset(values):
             decisions.append(f"CT stored from 0: {offset} was subtracted to give Hounsfield units.")
         whole = volume.voxels.dtype.kind != "f" or bool((values == values.round()).all())
         voxels, holes = _convert(volume, offset, whole, fill=PADDING_HU)
@@ -122,13 +121,22 @@ def _is_hounsfield(values: np.ndarray) -> bool:
     return negative > 0.02 and _share(values, -250, 300) >= 0.6 * _share(values, -250)
 
 
-def _ct_offset(values: np.ndarray) -> int:
-    """1024 or 1000 for CT that is stored from 0, else 0.
+def _is_shifted_ct(values: np.ndarray) -> bool:
+    """Whether fat and soft tissue make one narrow peak near 1000, as in CT that is stored from 0.
 
-    In CT, fat and soft tissue make one narrow peak with a valley below it. MR has no such peak at any gain.
+    MR of any gain has more in the valley below such a peak, or more far above it, where CT has only bone.
     """
-    tissue = _share(values, 860, 1160)
-    if tissue < 0.02 or tissue < 0.65 * _share(values, 500) or tissue < 5 * _share(values, 560, 860):
+    peak, valley = _share(values, 860, 1160), _share(values, 560, 860)
+    sharp = peak > 0.65 * _share(values, 500) and valley < 0.2 * peak
+    blurred = peak > 0.5 * _share(values, 500) and valley < 0.3 * peak and _share(values, 1500) < 0.12 * peak
+    return peak > 0.02 and (sharp or blurred)
+
+
+def _ct_offset(values: np.ndarray) -> int:
+    """1024 or 1000 for a CT that is stored from 0, else 0."""
+    # Such a CT has its tissue near 1000, and nothing between its padding and its air.
+    lacks_lung = _share(values, 860, 1160) > 0.02 and _share(values, -950, -150) < 0.002
+    if not (lacks_lung or _is_shifted_ct(values)):
         return 0
     # Air is -1000 HU, so it lies at 24 or at 0. Exact zeros may be padding, and count only in coarse steps.
     near_zero = 2 * _share(values, 0.5, 12.5) or _share(values, -0.5, 0.5)

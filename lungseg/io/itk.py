@@ -1,5 +1,7 @@
 """NRRD, MetaImage and in-memory images, through SimpleITK."""
 
+import math
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +9,9 @@ from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
+from isal import isal_zlib
 
+from lungseg.errors import ScanError
 from lungseg.geometry import SIDES, Grid
 from lungseg.io.files import split_name
 from lungseg.io.volume import LPS_TO_RAS, SIDE_COLOURS, Volume, check_size, colour_error, split_frames
@@ -27,8 +31,25 @@ def read_itk(path: Path) -> list[Volume]:
     reader.ReadImageInformation()
     bytes_each = sitk.GetArrayViewFromImage(sitk.Image([1, 1], reader.GetPixelID(), 1)).itemsize
     check_size((*reader.GetSize(), reader.GetNumberOfComponents()), bytes_each)
+    if reader.GetImageIO() == "MetaImageIO":
+        _check_stream(path, header, math.prod(reader.GetSize()) * reader.GetNumberOfComponents() * bytes_each)
     oriented = reader.GetDimension() > 2 and bool(_STATES_ORIENTATION.search(header))
     return [replace(volume, oriented=oriented) for volume in from_itk(reader.Execute())]
+
+
+def _check_stream(path: Path, header: bytes, size: int) -> None:
+    """Inflate a MetaImage's voxels once beforehand, since ITK passes on a damaged stream as if whole."""
+    found = re.search(rb"^ElementDataFile *= *(.*?) *\r?\n", header, re.M)
+    if not found or not re.search(rb"^CompressedData *= *[Tt1]", header[: found.start()], re.M):
+        return
+    local = found[1].upper() == b"LOCAL"
+    stream = isal_zlib.decompressobj()
+    with (path if local else path.parent / os.fsdecode(found[1])).open("rb") as file:
+        file.seek(found.end() if local else 0)
+        while size >= 0 and not stream.eof and (block := file.read(1 << 14)):
+            size -= len(stream.decompress(block))
+    if size or not stream.eof:
+        raise ScanError("it is truncated or corrupt: its voxels do not fit its header; copy it again")
 
 
 def from_itk(image: Any) -> list[Volume]:

@@ -12,6 +12,8 @@ OWN_SIDE = 0.8
 APART = 0.35
 # The smaller of two lungs is at least this share of the larger.
 SMALLEST_LUNG = 0.05
+# Two lungs are at least this wide for their height or depth; one alone is narrower.
+NARROWEST_PAIR = 0.65
 
 
 def side_of_first(first: np.ndarray, second: np.ndarray, grid: Grid, apart: float = 0) -> int | None:
@@ -29,11 +31,23 @@ def split_sides(mask: np.ndarray, grid: Grid, scan: Scan | None = None) -> np.nd
     """Labels 1 and 2 for a boolean mask of both lungs, or of one."""
     import cc3d
 
+    points = marked_points(mask, grid)
+    right = np.mean(points[:, 0] > _midline_mm(grid, scan))
+    across = 1 - OWN_SIDE < right < OWN_SIDE
+    width_mm, *others_mm = np.ptp(points, axis=0)
     steps = coarse_steps(grid)
-    thinned = tuple(slice(None, None, step) for step in steps)
-    coarse = _nearest_lung(mask[thinned], Grid(mask[thinned].shape, grid.affine * [*steps, 1]))
+    thinned = mask[:: steps[0], :: steps[1], :: steps[2]]
+    coarse = None
+    if width_mm > NARROWEST_PAIR * max(others_mm):
+        may_touch = SMALLEST_LUNG < right < 1 - SMALLEST_LUNG
+        coarse = _nearest_lung(thinned, Grid(thinned.shape, grid.affine * [*steps, 1]), may_touch)
+    if coarse is None and across:
+        raise LabelError(
+            "it marks one region across the midline, which cannot be split into two lungs; "
+            "label the right lung 1 and the left lung 2"
+        )
     if coarse is None:
-        return mask * np.uint8(_lone_side(mask, grid, scan))
+        return mask * np.uint8(RIGHT if right > 0.5 else LEFT)
     where = np.nonzero(mask)
     sides = coarse[tuple(np.minimum((at + s // 2) // s, n - 1) for at, s, n in zip(where, steps, coarse.shape))]
     # A connected piece that is almost all on one side is wholly that lung's.
@@ -44,40 +58,41 @@ def split_sides(mask: np.ndarray, grid: Grid, scan: Scan | None = None) -> np.nd
     return labels
 
 
-def _nearest_lung(mask: np.ndarray, grid: Grid) -> np.ndarray | None:
-    """Erode until two cores lie side by side, and give each voxel the side of the nearer one."""
+def _nearest_lung(mask: np.ndarray, grid: Grid, may_touch: bool) -> np.ndarray | None:
+    """Erode until two cores lie side by side, then grow them back: the side of every voxel of the grid."""
     from scipy import ndimage
 
-    if not mask.any():
-        return None
     depth_mm = ndimage.distance_transform_edt(mask, sampling=grid.spacing_mm)
-    for eroded_mm in np.arange(0, depth_mm.max(), min(grid.spacing_mm)):
-        pieces, _ = ndimage.label(depth_mm > eroded_mm)
-        sizes = np.bincount(pieces.ravel())[1:]
-        largest, *others = np.argsort(-sizes)[:4] + 1
-        for other in others:
-            if sizes[other - 1] < SMALLEST_LUNG * sizes[largest - 1]:
-                break
-            if side := side_of_first(pieces == largest, pieces == other, grid, APART):
-                cores = (pieces == largest) * side + (pieces == other) * (RIGHT + LEFT - side)
-                nearest = ndimage.distance_transform_edt(cores == 0, grid.spacing_mm, False, True)
-                return cores[tuple(nearest)].astype(np.uint8)
+    levels_mm = np.arange(0, 0.85 * depth_mm.max(), min(grid.spacing_mm))[: None if may_touch else 1]
+    for eroded, level_mm in enumerate(levels_mm):
+        if (sides := _two_cores(depth_mm > level_mm, grid)) is not None:
+            for reach_mm in (*levels_mm[:eroded][::-1], -1):
+                nearest = ndimage.distance_transform_edt(sides == 0, grid.spacing_mm, False, True)
+                sides = sides[tuple(nearest)] * (depth_mm > reach_mm)
+            return sides
     return None
 
 
-def _lone_side(mask: np.ndarray, grid: Grid, scan: Scan | None) -> int:
-    """The side of the body's middle, or else of the grid's, that a single lung lies on."""
-    middle = grid.to_patient((np.array(grid.shape) - 1) / 2)[0]
+def _two_cores(mask: np.ndarray, grid: Grid) -> np.ndarray | None:
+    """The largest piece and a large one beside it, labelled by side."""
+    from scipy import ndimage
+
+    pieces, _ = ndimage.label(mask)
+    sizes = np.bincount(pieces.ravel())[1:]
+    largest, *others = np.argsort(-sizes)[:4] + 1
+    for other in others:
+        large = sizes[other - 1] >= SMALLEST_LUNG * sizes[largest - 1]
+        if large and (side := side_of_first(pieces == largest, pieces == other, grid, APART)):
+            return ((pieces == largest) * side + (pieces == other) * (RIGHT + LEFT - side)).astype(np.uint8)
+    return None
+
+
+def _midline_mm(grid: Grid, scan: Scan | None) -> float:
+    """The middle of the body from left to right, or else that of the grid."""
     if scan is not None:
         steps = coarse_steps(scan.grid)
         sample = scan.voxels[:: steps[0], :: steps[1], :: steps[2]]
         body = np.argwhere(sample > (-500 if scan.modality == "ct" else sample.mean() / 2))
         if len(body):
-            middle = np.quantile(scan.grid.to_patient(body * steps)[:, 0], [0.02, 0.98]).mean()
-    right = np.mean(marked_points(mask, grid)[:, 0] > middle)
-    if 1 - OWN_SIDE < right < OWN_SIDE:
-        raise LabelError(
-            "it marks one region across the midline, which cannot be split into two lungs; "
-            "label the right lung 1 and the left lung 2"
-        )
-    return RIGHT if right > 0.5 else LEFT
+            return float(np.quantile(scan.grid.to_patient(body * steps)[:, 0], [0.02, 0.98]).mean())
+    return float(grid.to_patient((np.array(grid.shape) - 1) / 2)[0])

@@ -14,7 +14,7 @@ SERIES_NUMBER = 900
 # Attributes that must be present, even if empty, and that anonymisers delete.
 _MAY_BE_EMPTY = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID"),
-    *("AccessionNumber", "ReferringPhysicianName", "PositionReferenceIndicator"),
+    *("AccessionNumber", "ReferringPhysicianName", "PositionReferenceIndicator", "SliceThickness"),
 )
 _SHARED_UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
 

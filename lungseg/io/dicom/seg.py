@@ -49,6 +49,8 @@ def write_seg(path: Path, labels: np.ndarray, scan: Scan, description: str) -> N
             **placement,
             **identity(description),
         )
+        # highdicom prefers the source's values, even where they are empty or name the wrong series.
+        segmentation.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence = measures
         segmentation.ReferencedSeriesSequence = [
             item(SeriesInstanceUID=series, ReferencedInstanceSequence=references)
             for series, references in image_references(images).items()
