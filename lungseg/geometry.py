@@ -30,11 +30,7 @@ class Grid:
         affine = np.array(self.affine, dtype=np.float64)
         if len(self.shape) != 3 or min(self.shape) < 1:
             raise ScanError(f"a scan needs three axes with voxels in them, not the shape {tuple(self.shape)}")
-        if (
-            affine.shape != (4, 4)
-            or not np.isfinite(affine).all()
-            or abs(np.linalg.det(affine[:3, :3])) < 1e-9
-        ):
+        if affine.shape != (4, 4) or not np.isfinite(affine).all() or abs(np.linalg.det(affine[:3, :3])) < 1e-9:
             raise ScanError("the affine is not a finite, invertible 4x4 matrix; export the scan again")
         affine.flags.writeable = False
         object.__setattr__(self, "affine", affine)

@@ -53,9 +53,7 @@ class Segmenter:
         self.model = weights if isinstance(weights, Model | None) else load_model(weights, self.device)
         self.method = self.model.method if self.model else "em"
         if method not in (None, self.method):
-            raise ModelError(
-                f"{weights}: it is a model for {self.method}, not {method}; leave out the method"
-            )
+            raise ModelError(f"{weights}: it is a model for {self.method}, not {method}; leave out the method")
         self.model_id = self.model.id if self.model else None
         self.settings = settings_for(self.method, self.model.settings if self.model else {}, settings)
 
@@ -139,6 +137,4 @@ def _outlines(contours: Contours, grid: Grid) -> list[Outline]:
     points_mm = grid.to_patient(np.column_stack([contours.slices[contours.owner].cpu().numpy(), within]))
     each = np.split(points_mm, contours.counts.cumsum(0).tolist()[:-1])
     facts = zip(each, contours.labels.tolist(), contours.areas().tolist(), contours.closed.tolist())
-    return [
-        Outline(label, points, area < 0) for points, label, area, closed in facts if closed and label in SIDES
-    ]
+    return [Outline(label, points, area < 0) for points, label, area, closed in facts if closed and label in SIDES]

@@ -14,8 +14,8 @@ from lungseg.geometry import PLANES, Grid, Scan
 AIR_HU = -1024.0
 # Elements in one chunk of work on the CPU, so that its floats stay in the cache.
 CPU_CHUNK = 1 << 20
-# Bytes of free GPU memory kept in hand for each element of a chunk.
-GPU_BYTES_PER_ELEMENT = 32
+# The most elements in a chunk on a GPU, and the bytes of free memory kept in hand for each.
+GPU_CHUNK, GPU_BYTES_PER_ELEMENT = 1 << 27, 32
 
 
 def chunks(count: int, elements_each: int, device: torch.device) -> Iterator[slice]:
@@ -23,7 +23,7 @@ def chunks(count: int, elements_each: int, device: torch.device) -> Iterator[sli
     budget = CPU_CHUNK
     if device.type == "cuda":
         spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        budget = (torch.cuda.mem_get_info(device)[0] + spare) // GPU_BYTES_PER_ELEMENT
+        budget = min(GPU_CHUNK, (torch.cuda.mem_get_info(device)[0] + spare) // GPU_BYTES_PER_ELEMENT)
     step = max(1, budget // max(1, elements_each))
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 

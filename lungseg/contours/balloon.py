@@ -18,15 +18,11 @@ def edge_pull(edges: Tensor, pixel_mm: Sequence[float], sigma_mm: float, saturat
     beside an unbroken line, so that a lone false edge point holds less than a boundary does.
     """
     potential = gaussian_blur(edges, [sigma_mm / size for size in pixel_mm])
-    padded = F.pad(potential.flatten(0, -3), (1, 1, 1, 1), mode="replicate").unflatten(
-        0, potential.shape[:-2]
-    )
+    padded = F.pad(potential.flatten(0, -3), (1, 1, 1, 1), mode="replicate").unflatten(0, potential.shape[:-2])
     down = (padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]) / (2 * pixel_mm[0])
     across = (padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]) / (2 * pixel_mm[1])
     beside_line = 0.242 * max(pixel_mm) / sigma_mm**2
-    return torch.stack([down, across], -3) / (torch.hypot(down, across) + saturation * beside_line).unsqueeze(
-        -3
-    )
+    return torch.stack([down, across], -3) / (torch.hypot(down, across) + saturation * beside_line).unsqueeze(-3)
 
 
 def balloon_force(fields: Tensor, pixel_mm: Sequence[float]) -> Force:

@@ -48,9 +48,7 @@ class Contours:
         return cls(points.reshape(-1, 2), counts, slices, labels, torch.full_like(slices, closed).bool())
 
     @classmethod
-    def circles(
-        cls, centres: Tensor, radii: Tensor, slices: Tensor, labels: Tensor, count: int
-    ) -> "Contours":
+    def circles(cls, centres: Tensor, radii: Tensor, slices: Tensor, labels: Tensor, count: int) -> "Contours":
         """Circles of `count` points about centres (N, 2), with radii (N,); or ellipses, with radii (N, 2)."""
         angles = torch.arange(count, device=centres.device, dtype=centres.dtype) * (2 * torch.pi / count)
         ring = torch.stack([angles.cos(), angles.sin()], -1)
@@ -111,9 +109,7 @@ class Contours:
 
     def normals(self) -> Tensor:
         """(P, 2) outward unit normals."""
-        return outward(
-            self.points.index_select(0, self.following) - self.points.index_select(0, self.preceding)
-        )
+        return outward(self.points.index_select(0, self.following) - self.points.index_select(0, self.preceding))
 
     def lengths(self) -> Tensor:
         """(N,) millimetres around each contour."""
@@ -135,9 +131,7 @@ class Contours:
         lengths = ends[last] - begin
         out = self
         if spacing_mm is not None:
-            out = replace(
-                self, counts=((lengths / spacing_mm).round().long() + ~self.closed).clamp(min=fewest)
-            )
+            out = replace(self, counts=((lengths / spacing_mm).round().long() + ~self.closed).clamp(min=fewest))
         owner, place = out._places
         wanted = begin[owner] + place * (lengths / (out.counts - (~self.closed).long()))[owner]
         source = torch.searchsorted(ends, wanted, right=True).clamp(first[owner], last[owner])

@@ -103,9 +103,7 @@ def evolve(
             contours = contours.moved(smooth(contours.points + force(contours, step)))
             step += 1
         drift = ((contours.points - before) * contours.normals()).sum(1).abs()
-        moving = contours.total(drift) / contours.counts >= (
-            motion.tolerance_mm if step >= settle_after else 0
-        )
+        moving = contours.total(drift) / contours.counts >= (motion.tolerance_mm if step >= settle_after else 0)
         # A contour that turned inside out has collapsed too; a hole's area is negative from the start.
         area = contours.areas() * contours.moved(before).areas().sign()
         alive = ~contours.closed | (area >= motion.collapse_mm2)

@@ -56,9 +56,7 @@ def segment(stack: Stack, model: Model, settings: AutoSettings, progress: Progre
         for label, side in ((RIGHT, right), (LEFT, -right)):
             parts.append(trace(torch.minimum(lung, side), pixel_mm, label))
             parts[-1].slices.add_(part.start)
-    force = edge_force(
-        stack.voxels, stack.spacing_mm[1:], settings.reach_mm, *levels(stack.voxels, stack.modality)
-    )
+    force = edge_force(stack.voxels, stack.spacing_mm[1:], settings.reach_mm, *levels(stack.voxels, stack.modality))
     return Found(evolve(Contours.join(parts), force, settings.motion, progress).contours)
 
 
@@ -67,6 +65,4 @@ def _correct(mlp: WindowMLP, lung: Tensor, images: Tensor, sign: float, band: fl
     pixels = (lung.abs() < band).nonzero()
     where = pixels.unbind(1)
     logits = lung[where]
-    lung[where] = corrected(
-        mlp, band_windows(mlp, images, pixels, logits, torch.full_like(logits, sign)), logits
-    )
+    lung[where] = corrected(mlp, band_windows(mlp, images, pixels, logits, torch.full_like(logits, sign)), logits)

@@ -48,8 +48,7 @@ def frames_of(images: Tensor, inputs: Inputs) -> Tensor:
     assert inputs.pixel_mm is not None
     body = (images > -0.6).sum(0) + 1e-6
     centre = [
-        (mass * torch.arange(len(mass), device=images.device)).sum() / mass.sum()
-        for mass in (body.sum(1), body.sum(0))
+        (mass * torch.arange(len(mass), device=images.device)).sum() / mass.sum() for mass in (body.sum(1), body.sum(0))
     ]
     unit = images.new_full((2,), BODY_UNIT_MM / inputs.pixel_mm)
     return torch.cat([torch.stack(centre), unit]).expand(len(images), 4)

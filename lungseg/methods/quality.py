@@ -25,9 +25,7 @@ SHORTEST_MM = 100.0
 def anatomy_concerns(stack: Stack, contours: Contours) -> list[str]:
     areas = contours.areas()
     columns = contours.total(contours.points[:, 1]) / contours.counts
-    sums = torch.stack(
-        [torch.stack([areas, areas * columns]) @ (contours.labels == side).float() for side in SIDES]
-    )
+    sums = torch.stack([torch.stack([areas, areas * columns]) @ (contours.labels == side).float() for side in SIDES])
     (right, right_moment), (left, left_moment) = sums.tolist()
     ml = {name: area * stack.spacing_mm[0] / 1000 for name, area in zip(SIDES.values(), (right, left))}
     (small, least), (large, most) = sorted(ml.items(), key=lambda item: item[1])
@@ -51,9 +49,7 @@ def second_opinion(stack: Stack, labels: Tensor, contours: Contours, planar: nn.
         slices = _spread(contours.slices[contours.owner], 3)
         rows = _spread((contours.points[:, 0] / row_mm).long().clamp_(0, height - 1), 2)
     else:
-        slices, rows = (
-            _spread(torch.arange(size, device=labels.device), n) for size, n in ((count, 8), (height, 3))
-        )
+        slices, rows = (_spread(torch.arange(size, device=labels.device), n) for size, n in ((count, 8), (height, 3)))
     scale = levels(stack.voxels, stack.modality)
     views = [(replace(stack, voxels=stack.voxels[slices]), labels[slices])]
     if stack.plane == "axial" and count * along_mm >= SHORTEST_MM:

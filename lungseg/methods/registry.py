@@ -34,7 +34,5 @@ def settings_for(
     changes = dict(given or {})
     preset = changes.pop("preset", None)
     if preset is not None and preset not in list(presets):
-        raise SettingError(
-            f"preset {preset!r} is not one of {method}'s: {', '.join(presets) or 'it has none'}"
-        )
+        raise SettingError(f"preset {preset!r} is not one of {method}'s: {', '.join(presets) or 'it has none'}")
     return kind().changed(saved).changed(presets.get(preset, {})).changed(changes)

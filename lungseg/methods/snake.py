@@ -35,7 +35,7 @@ class LungSettings(Settings):
     balloon_mm: float = setting(1.0, 0, 20)
     edge_mm: float = setting(0.3, 0, 20)
     offset_mm: float = setting(85.0, 0, 500)
-    radius_mm: float = setting(95.0, 1, 1000)
+    radius_mm: float = setting(100.0, 1, 1000)
 
 
 @dataclass
@@ -61,9 +61,7 @@ class SnakeSettings(MethodSettings):
     points: int = setting(100, 6, 10_000)
     right: LungSettings = field(default_factory=LungSettings)
     left: LungSettings = field(default_factory=LungSettings)
-    motion: Motion = field(
-        default_factory=lambda: Motion(tension=0.02, rigidity=0.1, steps=10, spacing_mm=4.0)
-    )
+    motion: Motion = field(default_factory=lambda: Motion(tension=0.02, rigidity=0.1, steps=10, spacing_mm=4.0))
 
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -72,9 +70,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "sided": False,
         "coupling_mm": 0.0,
         "start": "circles",
-        "right": {"balloon_mm": 0.8, "edge_mm": 2.0},
-        "left": {"balloon_mm": 0.8, "edge_mm": 2.0},
-        "motion": {"tension": 0.2, "rigidity": 1.0, "steps": 300, "spacing_mm": None},
+        "sigma_mm": 2.5,
+        "right": {"balloon_mm": 0.3, "edge_mm": 4.0},
+        "left": {"balloon_mm": 0.3, "edge_mm": 4.0},
+        "motion": {"tension": 0.03, "rigidity": 0.7, "steps": 400, "tolerance_mm": 0.4, "spacing_mm": None},
     }
 }
 
@@ -109,9 +108,7 @@ def segment(stack: Stack, maps: Tensor, settings: SnakeSettings, progress: Progr
     else:
         kept = [side.masked_fill(stray_pieces(side > 0, settings.stray_share), -1) for side in inside]
         start = Contours.join([trace(side, pixel_mm, label) for label, side in zip(SIDES, kept)])
-    done = evolve(
-        start.select(wanted[start.slices]), balloon_force(fields, pixel_mm), settings.motion, progress
-    )
+    done = evolve(start.select(wanted[start.slices]), balloon_force(fields, pixel_mm), settings.motion, progress)
     collapsed = f"{len(done.collapsed)} of {len(done.collapsed) + len(done.contours)} snakes collapsed."
     return Found(done.contours, decisions=(collapsed,) if len(done.collapsed) else ())
 

@@ -83,19 +83,17 @@ class WindowMLP(nn.Module):
             bias = bias + columns[:, None, :, None] * weight[:, self.levels * area + 1]
         return self.output(_tanh(total.add_(bias))).permute(0, 3, 1, 2)
 
-    def windows(
-        self, pyramid: list[Tensor], pixels: Tensor, frames: Tensor, extras: Tensor | None = None
-    ) -> Tensor:
+    def windows(self, pyramid: list[Tensor], pixels: Tensor, frames: Tensor, extras: Tensor | None = None) -> Tensor:
         """The inputs (n, features) of chosen pixels (n, 3), each a slice, row and column."""
         slices, rows, columns = pixels.unbind(1)
         parts = []
         for level, padded in enumerate(pyramid):
             _, height, width = padded.shape
-            spread, corner = LEVEL_STEP**level, (slices * height + rows) * width + columns
-            # Row i of this view is the window whose first pixel is element i, so one copy gathers them all.
-            corners = padded.numel() - (self.window - 1) * spread * (width + 1)
-            shape, strides = (corners, self.window, self.window), (1, spread * width, spread)
-            parts.append(padded.contiguous().as_strided(shape, strides)[corner].flatten(1))
+            kind = torch.int32 if padded.numel() < 2**31 else torch.int64  # small indices gather much faster
+            steps = torch.arange(self.window, device=pixels.device, dtype=kind) * LEVEL_STEP**level
+            corners = ((slices * height + rows) * width + columns).to(kind)
+            index = corners[:, None] + (steps[:, None] * width + steps).flatten()
+            parts.append(padded.flatten().index_select(0, index.flatten()).view_as(index))
         if self.xy:
             frame = frames.index_select(0, slices)
             parts.append((pixels[:, 1:] - frame[:, :2]) / frame[:, 2:])

@@ -34,9 +34,7 @@ class CoarseNet(nn.Module):
             convolution = conv(before, after, size, stride, padding=(size - 1) // 2, bias=False)
             return nn.Sequential(convolution, norm(after), nn.ReLU(inplace=True))
 
-        self.down = nn.ModuleList(
-            [layer(2, widths[0], 4, 2), *(layer(a, b, 3, 2) for a, b in pairwise(widths))]
-        )
+        self.down = nn.ModuleList([layer(2, widths[0], 4, 2), *(layer(a, b, 3, 2) for a, b in pairwise(widths))])
         self.encode = nn.ModuleList(layer(width, width) for width in widths)
         self.bottom = layer(widths[-1], widths[-1])
         self.up = nn.ModuleList(up(b, a, 2, 2) for a, b in pairwise(widths))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from monai.data import PersistentDataset
+from monai.transforms import Transform
 from torch import Tensor
 
 from lungseg import __version__
@@ -67,9 +68,7 @@ def labelled_cases(data: DataConfig) -> list[Case]:
     subjects = Path(data.subjects) if data.subjects else None
     cases = find_cases(Path(data.root), subjects, need_labels=not data.labels)
     if data.labels:
-        cases = [
-            replace(case, label=case.label or Path(data.labels, f"{case.name}.nii.gz")) for case in cases
-        ]
+        cases = [replace(case, label=case.label or Path(data.labels, f"{case.name}.nii.gz")) for case in cases]
     for case in cases:
         if not (case.label and case.label.exists()):
             raise LabelError(f"{case.label}: there is no such label; check data.labels")
@@ -92,9 +91,7 @@ def splits(cases: Sequence[Case], data: DataConfig, seed: int) -> list[tuple[lis
         raise SettingError(
             f"{data.root}: validation leaves nobody to train on; add cases, or set data.validation_share=0"
         )
-    return [
-        ([c for c in cases if c.subject not in out], [c for c in cases if c.subject in out]) for out in held
-    ]
+    return [([c for c in cases if c.subject not in out], [c for c in cases if c.subject in out]) for out in held]
 
 
 def cached(
@@ -113,9 +110,12 @@ def cached(
         return repr((__version__, key, data.label_map, changed))
 
     by_stamp = {stamp(case): case for case in cases}
-    return PersistentDataset(
-        list(by_stamp), lambda name: prepare(read_case(by_stamp[name], data.label_map)), folder
-    )
+
+    class Prepare(Transform):  # a plain function would be run again each time, not cached
+        def __call__(self, name: str) -> dict[str, Any]:
+            return prepare(read_case(by_stamp[name], data.label_map))
+
+    return PersistentDataset(list(by_stamp), Prepare(), folder)
 
 
 def pad_and_join(parts: Sequence[Tensor], value: float = 0) -> Tensor:

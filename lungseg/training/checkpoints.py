@@ -28,9 +28,7 @@ class PlainCheckpoints(TorchCheckpointIO):
             checkpoint: dict[str, Any] = load_plain(Path(path).read_bytes())
             version = checkpoint["lungseg"]["format_version"]
         except Exception as error:
-            raise ModelError(
-                f"{path}: it is damaged, or not a lungseg checkpoint; remove it to start again"
-            ) from error
+            raise ModelError(f"{path}: it is damaged, or not a lungseg checkpoint; remove it to start again") from error
         if version > FORMAT_VERSION:
             raise ModelError(f"{path}: its format version is {version}; upgrade lungseg to read it")
         return checkpoint

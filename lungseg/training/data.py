@@ -26,16 +26,12 @@ class Batch(Protocol):
 class LungData(pl.LightningDataModule):
     """Each epoch's batches follow from the seed and the epoch alone, so a resumed run repeats them."""
 
-    def __init__(
-        self, config: TrainConfig, train: Sequence[Case], validation: Sequence[Case], cache: Path
-    ) -> None:
+    def __init__(self, config: TrainConfig, train: Sequence[Case], validation: Sequence[Case], cache: Path) -> None:
         super().__init__()
         self.config = config
         self.sources: list[Source] = []
         key = "scan" if config.data.synthetic else repr((config.method, config.inputs, config.snake.plane))
-        self.train = cached(
-            train, config.data, cache, Labelled.packed if config.data.synthetic else self.prepared, key
-        )
+        self.train = cached(train, config.data, cache, Labelled.packed if config.data.synthetic else self.prepared, key)
         self.validation = cached(validation or train, config.data, cache, Labelled.packed, "scan")
 
     def prepared(self, case: Labelled) -> dict[str, Any]:

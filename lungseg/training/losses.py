@@ -28,9 +28,7 @@ def effectiveness(counts: Tensor, beta: float = 1.0) -> Tensor:
     return 1 - hits / ((1 - alpha) * actual + alpha * predicted).clamp(min=1e-3)
 
 
-def effectiveness_loss(
-    outputs: Tensor, targets: Tensor, beta: float = 1.0, steepness: float = 10.0
-) -> Tensor:
+def effectiveness_loss(outputs: Tensor, targets: Tensor, beta: float = 1.0, steepness: float = 10.0) -> Tensor:
     """E of outputs of any shape, thresholded softly at 0, against targets from 0 to 1."""
     return effectiveness(soft_counts(outputs.reshape(-1, 1), targets.reshape(-1, 1), steepness), beta)[0]
 

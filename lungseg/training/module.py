@@ -36,9 +36,7 @@ class LungModule(pl.LightningModule):
         super().__init__()
         self.model, self.config, self.networks = model, config, model.networks
         outputs: dict[str, Any] = {name: network.config for name, network in model.networks.items()}
-        self.losses = nn.ModuleDict(
-            {name: Loss(config.loss, shape["outputs"]) for name, shape in outputs.items()}
-        )
+        self.losses = nn.ModuleDict({name: Loss(config.loss, shape["outputs"]) for name, shape in outputs.items()})
         self.strict, self.lenient = _edge_scores("edges_strict/"), _edge_scores("edges_ignoring_adjacent/")
         self.dice = nn.ModuleDict({side: MeanMetric() for side in SIDES.values()})
 
@@ -81,9 +79,7 @@ class LungModule(pl.LightningModule):
         for (label, side), lung in zip(SIDES.items(), lungs):
             scored = ((mask == label) | lung.voxels) & (ignore == 0)
             if scored.any():
-                self.dice[side](
-                    binary_f1_score((mask == label)[scored], lung.voxels[scored], validate_args=False)
-                )
+                self.dice[side](binary_f1_score((mask == label)[scored], lung.voxels[scored], validate_args=False))
 
         if self.model.method == "snake":
             images = prepare(stack, Inputs(**self.model.inputs))[0] + 1

@@ -116,9 +116,7 @@ def fit(config: TrainConfig, training: Sequence[Case], validation: Sequence[Case
                 "validation_cases": len(validation),
                 "dice": dice,
             }
-            save_model(
-                replace(model, card=card), out / "model.pt", torch.float16 if config.half else torch.float32
-            )
+            save_model(replace(model, card=card), out / "model.pt", torch.float16 if config.half else torch.float32)
             log.info(
                 "%s: Dice %.4f on the %s cases",
                 out / "model.pt",
@@ -147,17 +145,13 @@ def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings under dotted names."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        flat |= (
-            flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
-        )
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat
 
 
 def _median_pixel_mm(cases: Sequence[Case], plane: str) -> float:
     grids = (read_scan(case.image).grid for case in cases)
-    return statistics.median(
-        max(grid.reoriented(PLANES[grid.slicing_plane(plane)]).spacing_mm[1:]) for grid in grids
-    )
+    return statistics.median(max(grid.reoriented(PLANES[grid.slicing_plane(plane)]).spacing_mm[1:]) for grid in grids)
 
 
 @contextmanager

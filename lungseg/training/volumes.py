@@ -82,15 +82,10 @@ class VolumeBatch:
     def _band(self, mlp: WindowMLP, logits: Tensor, lung: Tensor) -> Prediction:
         scans = self.scans
         picks = _pick(lung, BAND_SLICES, scans.seen.float())
-        images, targets, seen = (
-            _some_slices(v, picks) for v in (scans.fine, scans.fine_lung, scans.seen.float())
-        )
+        images, targets, seen = (_some_slices(v, picks) for v in (scans.fine, scans.fine_lung, scans.seen.float()))
         logits = resize(_some_slices(logits, picks).clamp(-SURE, SURE), images.shape[1:])
         # The coarse network is surer of its training scans than it will be of others.
-        logits = (
-            logits
-            + resize(torch.randn_like(logits[:, ::8, ::8]), images.shape[1:]) * (SURE - logits.abs()) / 12
-        )
+        logits = logits + resize(torch.randn_like(logits[:, ::8, ::8]), images.shape[1:]) * (SURE - logits.abs()) / 12
         near = ((logits.abs() < SURE - 1) & (resize(seen, images.shape[1:]) > 0.99)).flatten()
         # A fixed number of draws from the band, without asking the device how large it is.
         ranks = near.cumsum(0)
@@ -141,14 +136,10 @@ class VolumeData(LungData):
         self._augment.set_random_state(seed)
         while True:
             if self.config.data.synthetic:
-                yield VolumeBatch(
-                    synthesise(self.sources, trainer.volumes), SYNTHETIC_SLICES, 8 * trainer.batch_size
-                )
+                yield VolumeBatch(synthesise(self.sources, trainer.volumes), SYNTHETIC_SLICES, 8 * trainer.batch_size)
             else:
                 case = self.train[int(torch.randint(len(self.train), ()))]
-                yield VolumeBatch(
-                    self._scans(case, device), None if case["thin"] else REAL_SLICES, trainer.batch_size
-                )
+                yield VolumeBatch(self._scans(case, device), None if case["thin"] else REAL_SLICES, trainer.batch_size)
 
     def _scans(self, case: dict[str, Any], device: torch.device) -> Scans:
         """A random crop of a case. Its fine views are packed as four channels, so that all are cropped alike."""
@@ -162,16 +153,12 @@ class VolumeData(LungData):
         if self.config.data.augment and case["sign"] < 0:
             images = self._augment(images).as_subclass(Tensor)
         images, lungs, fine_lung = (part.to(device) for part in (images, lungs, fine_lung))
-        fine, fine_lung = (
-            F.pixel_shuffle(part.transpose(0, 1), 2).transpose(0, 1) for part in (images[1:], fine_lung)
-        )
+        fine, fine_lung = (F.pixel_shuffle(part.transpose(0, 1), 2).transpose(0, 1) for part in (images[1:], fine_lung))
         seen, flipped = (
             torch.ones_like(images[:1], dtype=torch.bool),
             images.new_zeros((1, 2), dtype=torch.bool),
         )
-        return Scans(
-            images[:1], lungs[None], seen, fine, fine_lung, images.new_full((1,), case["sign"]), flipped
-        )
+        return Scans(images[:1], lungs[None], seen, fine, fine_lung, images.new_full((1,), case["sign"]), flipped)
 
     @cached_property
     def _augment(self) -> transforms.Compose:

@@ -83,9 +83,7 @@ class WindowData(LungData):
             self._add_errors(network, device)
         draws = list(self._synthetic() if config.data.synthetic else self._real(epoch))
         images = pad_and_join([draw["images"] for draw in draws], -1).to(device)
-        lungs, chosen = (
-            pad_and_join([draw[key] for draw in draws]).to(device) for key in ("labels", "chosen")
-        )
+        lungs, chosen = (pad_and_join([draw[key] for draw in draws]).to(device) for key in ("labels", "chosen"))
         frames = torch.cat([draw["frames"] for draw in draws]).to(device)
         edges = boundary(lungs)
         targets = (torch.cat([edges, lungs], 1) if config.model.sided else edges.any(1, keepdim=True)).float()
@@ -104,9 +102,7 @@ class WindowData(LungData):
                     network.windows(pyramid, picks, frames), targets[picks[:, 0], :, picks[:, 1], picks[:, 2]]
                 )
             else:
-                picks = torch.randint(
-                    len(images), (SLICES_PER_STEP * self.trainer.world_size,), device=device
-                )[mine]
+                picks = torch.randint(len(images), (SLICES_PER_STEP * self.trainer.world_size,), device=device)[mine]
                 yield SliceBatch(images[picks], targets[picks], chosen[picks].float())
 
     def _eligible(self, images: Tensor, edges: Tensor) -> Tensor:
@@ -140,11 +136,7 @@ class WindowData(LungData):
             maps = edge_maps(network, case["images"][used].to(device), case["frames"][used].to(device))
             wrong = torch.zeros_like(edges)
             wrong[used] = (maps[:, :2] > self.config.snake.threshold).any(1).cpu() != edges[used]
-            added = (
-                (wrong & (torch.rand(wrong.shape) < self.config.sampling.error_share))
-                .flatten()
-                .nonzero()[:, 0]
-            )
+            added = (wrong & (torch.rand(wrong.shape) < self.config.sampling.error_share)).flatten().nonzero()[:, 0]
             self.errors[index] = torch.cat([self.errors.get(index, added[:0]).cpu(), added]).unique()
 
     def _real(self, epoch: int) -> Iterator[dict[str, Tensor]]:
@@ -160,9 +152,7 @@ class WindowData(LungData):
             if augment and len(used):
                 masks = torch.cat([draw["labels"].flatten(0, 1), draw["chosen"]]).float()
                 warped = augment({"images": draw["images"] + 1, "masks": masks})
-                images, masks = (
-                    torch.as_tensor(warped[key]).as_subclass(Tensor) for key in ("images", "masks")
-                )
+                images, masks = (torch.as_tensor(warped[key]).as_subclass(Tensor) for key in ("images", "masks"))
                 draw["images"], draw["chosen"] = images - 1, masks[-len(used) :] > 0.5
                 draw["labels"] = masks[: -len(used)].unflatten(0, (-1, 2)) > 0.5
                 draw["frames"] = frames_of(draw["images"], self.config.inputs)
@@ -183,9 +173,7 @@ class WindowData(LungData):
                 transforms.RandAdjustContrastd("images", prob=0.7, gamma=(0.7, 1.4)),
                 transforms.RandBiasFieldd("images", prob=0.6, coeff_range=(-0.15, 0.15)),
                 transforms.RandScaleIntensityd("images", factors=0.2, prob=0.7),
-                transforms.RandGaussianSharpend(
-                    "images", (0.01, 0.5), (0.01, 0.5), alpha=(0.0, 1.5), prob=0.4
-                ),
+                transforms.RandGaussianSharpend("images", (0.01, 0.5), (0.01, 0.5), alpha=(0.0, 1.5), prob=0.4),
                 transforms.RandGaussianNoised("images", prob=0.5, std=0.06),
             ]
         )

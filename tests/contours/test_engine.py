@@ -65,9 +65,7 @@ def ring_force(pixel_mm=(1.5, 1.0)):
 
 def test_a_deflating_snake_stops_on_edges_and_collapses_without_them():
     seen = []
-    done = evolve(
-        circles(45.0, 45.0, 45.0), ring_force(), Motion(steps=400), lambda step, _: seen.append(step)
-    )
+    done = evolve(circles(45.0, 45.0, 45.0), ring_force(), Motion(steps=400), lambda step, _: seen.append(step))
     found = dict(zip(done.contours.slices.tolist(), radii(done.contours).tolist()))
     assert found == pytest.approx({0: 20, 1: 30}, abs=0.7)
     assert done.collapsed.slices.tolist() == [2]
@@ -79,9 +77,7 @@ def test_a_batch_gives_what_its_members_give_alone():
     together = evolve(start, ring_force(), Motion()).contours
     for index in range(2):
         alone = evolve(start.select(start.slices == index), ring_force(), Motion()).contours
-        torch.testing.assert_close(
-            alone.points, together.select(together.slices == index).points, atol=0.01, rtol=0
-        )
+        torch.testing.assert_close(alone.points, together.select(together.slices == index).points, atol=0.01, rtol=0)
 
 
 def test_sampling_integers_agrees_with_scipy():

@@ -43,9 +43,7 @@ def test_an_open_contour_keeps_its_ends():
 def test_rasterising_agrees_with_scikit_image(seed):
     rng = np.random.default_rng(seed)
     angles = np.linspace(0, 2 * np.pi, 17, endpoint=False)
-    points = rng.uniform(0, 30, 2) + rng.uniform(3, 25, (17, 1)) * np.stack(
-        [np.cos(angles), np.sin(angles)], 1
-    )
+    points = rng.uniform(0, 30, 2) + rng.uniform(3, 25, (17, 1)) * np.stack([np.cos(angles), np.sin(angles)], 1)
     star = Contours.of(torch.tensor(points)[None], torch.tensor([1]), torch.tensor([2]))
     painted = rasterise(star, (3, 23, 41), (1.3, 0.8))
     np.testing.assert_array_equal(painted[1], 2 * polygon2mask((23, 41), points / (1.3, 0.8) - 0.5))
@@ -70,7 +68,5 @@ def test_tracing_agrees_with_scikit_image_and_holes_are_negative():
 
 def test_the_first_label_wins_an_overlap_and_others_are_not_painted():
     centres = torch.tensor([[10.0, 10], [10, 16], [10, 30]])
-    three = Contours.circles(
-        centres, torch.full((3,), 5.0), torch.zeros(3).long(), torch.tensor([2, 1, 3]), 40
-    )
+    three = Contours.circles(centres, torch.full((3,), 5.0), torch.zeros(3).long(), torch.tensor([2, 1, 3]), 40)
     assert rasterise(three, (1, 20, 40), (1, 1))[0, 10, [7, 12, 18, 30]].tolist() == [2, 1, 1, 0]

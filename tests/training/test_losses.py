@@ -40,9 +40,7 @@ def test_a_steep_logistic_gives_one_minus_f(beta):
 
 
 def predict(outputs, targets, weights=None):
-    return Prediction(
-        outputs[:, None], targets[:, None], (targets * 0 + 1 if weights is None else weights)[:, None]
-    )
+    return Prediction(outputs[:, None], targets[:, None], (targets * 0 + 1 if weights is None else weights)[:, None])
 
 
 def test_precision_and_recall_can_come_from_the_previous_epoch():

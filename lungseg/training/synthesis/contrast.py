@@ -29,20 +29,13 @@ def ct_signal(anatomy: Anatomy, draws: Draws) -> Tensor:
     above = (anatomy.solid - 1.05).clamp_(min=0) * draws.uniform(-0.5, 0.3)
     solid = (anatomy.solid + above).addcmul_(enhanced, draws.chance(0.2) * draws.uniform(0, 0.3))
     table = anatomy.body.maximum(draws.chance(0.8))
-    return (
-        solid.mul_(anatomy.fill)
-        .mul_(table)
-        .mul_(draws.uniform(0.97, 1.03))
-        .add_(draws.uniform(-0.025, 0.025))
-    )
+    return solid.mul_(anatomy.fill).mul_(table).mul_(draws.uniform(0.97, 1.03)).add_(draws.uniform(-0.025, 0.025))
 
 
 def mr_signal(anatomy: Anatomy, opacity: Tensor, draws: Draws) -> Tensor:
     """A random sequence's signal, under a random coil's bias."""
     table = torch.tensor(list(SEQUENCES.values()), device="cpu")
-    typical = table[torch.randint(len(table), (draws.count,), device="cpu")].to(
-        draws.device, non_blocking=True
-    )
+    typical = table[torch.randint(len(table), (draws.count,), device="cpu")].to(draws.device, non_blocking=True)
     varied = typical * torch.randn_like(typical).mul_(0.25).exp_()
     fat, muscle, organ, marrow, blood, lesion = varied.T.reshape(6, -1, 1, 1, 1)
     # Out of phase, fat and water cancel where they meet.
@@ -53,13 +46,7 @@ def mr_signal(anatomy: Anatomy, opacity: Tensor, draws: Draws) -> Tensor:
         signal.addcmul_(anatomy.solid.clamp(low, high).sub_(low), (after - before) / (high - low))
 
     watery = (anatomy.solid - 0.96).mul_(16).clamp_(0, 1)
-    organs = (
-        draws.field(70)
-        .mul_(4)
-        .tanh_()
-        .mul_(draws.uniform(0, 0.35))
-        .add_(draws.field(14) * draws.uniform(0, 0.15))
-    )
+    organs = draws.field(70).mul_(4).tanh_().mul_(draws.uniform(0, 0.35)).add_(draws.field(14) * draws.uniform(0, 0.15))
     signal.mul_(organs.mul_(watery).exp_())
     signal.lerp_(
         blood * draws.field(25).mul_(draws.uniform(0, 0.35)).exp_(),
@@ -71,8 +58,6 @@ def mr_signal(anatomy: Anatomy, opacity: Tensor, draws: Draws) -> Tensor:
     signal.mul_(anatomy.fill * (1 - lost)).mul_(anatomy.body)
 
     height, front, side = draws.axes_mm
-    far_from_coil = torch.exp(-((front / 90) ** 2 + (side / 130) ** 2)) * draws.uniform(-0.4, 0.9).clamp(
-        min=0
-    )
+    far_from_coil = torch.exp(-((front / 90) ** 2 + (side / 130) ** 2)) * draws.uniform(-0.4, 0.9).clamp(min=0)
     falloff = (height / 170) ** 2 * draws.uniform(-0.5, 0.8).clamp(min=0)
     return signal.mul_((draws.field(170).mul_(draws.uniform(0, 0.35)) - far_from_coil - falloff).exp_())

@@ -16,9 +16,7 @@ def sicken(anatomy: Anatomy, draws: Draws) -> tuple[Anatomy, Tensor]:
     # Emphysema or full inspiration, then ground glass or expiration.
     aerated = lung * (0.5 - fill).mul_(4).clamp_(0, 1)
     fill = fill * (1 - aerated * (draws.chance(0.25) * (draws.uniform(0.2, 0.9) + 0.3 * grain)).clamp_(0, 1))
-    patches = torch.addcmul(draws.uniform(-1.5, 1.5), draws.field(60), draws.uniform(0, 2)).add_(
-        rough, alpha=0.4
-    )
+    patches = torch.addcmul(draws.uniform(-1.5, 1.5), draws.field(60), draws.uniform(0, 2)).add_(rough, alpha=0.4)
     haze = patches.clamp_(0, 1) * (draws.chance(0.45) * sick * draws.uniform(0, 0.6))
     haze = haze * (1 + draws.uniform(0, 0.4) * grain)
 
@@ -27,32 +25,24 @@ def sicken(anatomy: Anatomy, draws: Draws) -> tuple[Anatomy, Tensor]:
     roughness = rough * draws.uniform(0, 0.2)
     dense = torch.zeros_like(lung)
     for probability, largest_mm in ((0.75, 42), (0.5, 32), (0.4, 18)):
-        dense = dense.maximum(
-            draws.blob(wall, draws.uniform(6, largest_mm) * draws.chance(probability), roughness)
-        )
+        dense = dense.maximum(draws.blob(wall, draws.uniform(6, largest_mm) * draws.chance(probability), roughness))
     # Consolidation, in the dependent lung or in patches.
     from_back_mm = lung.flip(2).cumsum(2).flip(2) * SPACING_MM[1]
     spread = draws.field(110)
-    level_mm = draws.uniform(8, 42) * (spread * draws.uniform(0, 1.2) + draws.uniform(0.2, 1.6)).clamp_(
-        -0.3, 1.1
-    )
+    level_mm = draws.uniform(8, 42) * (spread * draws.uniform(0, 1.2) + draws.uniform(0.2, 1.6)).clamp_(-0.3, 1.1)
     layer = (level_mm.addcmul_(rough, draws.uniform(0, 5)) - from_back_mm).div_(draws.log_uniform(1.5, 10))
-    dense = dense.maximum(layer.clamp_(0, 1) * draws.chance(0.3))
-    patches = (draws.field(50).add_(rough, alpha=0.4) - draws.uniform(0.7, 1.8)).mul_(
-        draws.log_uniform(1.5, 12)
-    )
+    dense = dense.maximum(layer.clamp_(0, 1) * draws.chance(0.4))
+    patches = (draws.field(50).add_(rough, alpha=0.4) - draws.uniform(0.7, 1.8)).mul_(draws.log_uniform(1.5, 12))
     dense = dense.maximum(patches.clamp_(0, 1) * draws.chance(0.25))
     bronchi = (grain - draws.uniform(1.0, 5.0)).clamp_(0, 1)
-    opacity = (
-        (dense * (1 - bronchi) * (draws.uniform(0.75, 1.6).clamp(max=1) * sick)).maximum(haze).clamp_(0, 1)
-    )
+    opacity = (dense * (1 - bronchi) * (draws.uniform(0.75, 1.6).clamp(max=1) * sick)).maximum(haze).clamp_(0, 1)
 
     # A lung that is gone leaves tissue or fluid, and no label.
     both = draws.chance(0.015)
     gone_right, gone_left = (draws.chance(0.025).maximum(both) for _ in range(2))
-    gone = torch.nn.functional.max_pool3d(
-        (anatomy.right * gone_right + anatomy.left * gone_left)[:, None], 3, 1, 1
-    )[:, 0]
+    gone = torch.nn.functional.max_pool3d((anatomy.right * gone_right + anatomy.left * gone_left)[:, None], 3, 1, 1)[
+        :, 0
+    ]
     opacity = opacity.maximum(gone.mul_(8).clamp_(max=1))
     fill = fill + (1 - fill) * opacity * anatomy.pleura.lerp(lung, draws.chance(0.1))
     tissue = torch.addcmul(draws.uniform(0.99, 1.09), grain, draws.uniform(0, 0.02))

@@ -15,9 +15,7 @@ def along(volumes: Tensor, matrices: list[Tensor]) -> Tensor:
     slices, rows, columns = matrices
     volumes = rows @ (volumes @ columns.mT)
     return (
-        (slices.squeeze(1) if slices.ndim == 4 else slices)
-        .matmul(volumes.flatten(2))
-        .unflatten(2, volumes.shape[2:])
+        (slices.squeeze(1) if slices.ndim == 4 else slices).matmul(volumes.flatten(2)).unflatten(2, volumes.shape[2:])
     )
 
 
@@ -42,9 +40,7 @@ class Draws:
     @cached_property
     def axes_mm(self) -> list[Tensor]:
         """The position along each axis from the volume's centre, shaped to broadcast."""
-        lines = [
-            (torch.arange(n, device=self.device) - (n - 1) / 2) * mm for n, mm in zip(self.shape, SPACING_MM)
-        ]
+        lines = [(torch.arange(n, device=self.device) - (n - 1) / 2) * mm for n, mm in zip(self.shape, SPACING_MM)]
         return [lines[0].view(1, -1, 1, 1), lines[1].view(1, 1, -1, 1), lines[2].view(1, 1, 1, -1)]
 
     @cached_property

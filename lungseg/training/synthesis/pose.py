@@ -19,12 +19,8 @@ def pose(sources: Sequence[Source], draws: Draws, upright: bool) -> tuple[Anatom
     odd = 0.0 if upright else 1.0
     size = draws.log_uniform(0.82, 1.22).lerp(draws.log_uniform(0.38, 0.85), draws.chance(0.12 * odd))
     flips = [draws.chance(probability * odd) for probability in (0.06, 0.06, 0.2)]
-    stretch = torch.cat([(1 - 2 * flip) * draws.log_uniform(0.86, 1.16) / size for flip in flips], 1).view(
-        -1, 1, 3
-    )
-    turn = (
-        torch.randn(draws.count, 3, 3, device=draws.device) * (0.05 + 0.17 * draws.chance(0.15 * odd))[:, 0]
-    )
+    stretch = torch.cat([(1 - 2 * flip) * draws.log_uniform(0.86, 1.16) / size for flip in flips], 1).view(-1, 1, 3)
+    turn = torch.randn(draws.count, 3, 3, device=draws.device) * (0.04 + 0.14 * draws.chance(0.15 * odd))[:, 0]
     skew = turn - turn.mT
     # The exponential's series, far enough for these angles; what it leaves is a slight shear.
     matrix = (torch.eye(3, device=draws.device) + skew + skew @ skew / 2) * stretch
@@ -38,9 +34,7 @@ def pose(sources: Sequence[Source], draws: Draws, upright: bool) -> tuple[Anatom
     for axis, (shift_mm, bend_mm) in enumerate(((40, 15), (25, 9), (25, 9))):
         linear = [matrix[:, axis, other].view(-1, 1, 1, 1) * line for other, line in enumerate(draws.axes_mm)]
         start = centre_mm[:, axis].view(-1, 1, 1, 1) + draws.uniform(-shift_mm, shift_mm)
-        place = (start + linear[0] + linear[1] + linear[2]).addcmul_(
-            draws.field(130), draws.uniform(0, bend_mm)
-        )
+        place = (start + linear[0] + linear[1] + linear[2]).addcmul_(draws.field(130), draws.uniform(0, bend_mm))
         place.addcmul_(draws.field(45), draws.uniform(0, 2.5))
         places.append(place.div_(extent_mm[:, axis].view(-1, 1, 1, 1) / 2))
     # Past its ends a source either stops, as a scan does, or carries on as its last slice.

@@ -51,9 +51,7 @@ class Source:
     @classmethod
     def of(cls, case: Labelled, device: torch.device) -> "Source":
         if case.scan.modality != "ct":
-            raise ScanError(
-                f"{case.scan.name}: it is MR, and synthesis starts from CT; set data.synthetic=false"
-            )
+            raise ScanError(f"{case.scan.name}: it is MR, and synthesis starts from CT; set data.synthetic=false")
         stack, lungs = case.sliced("axial", device)
         shape = stack.shape_near(PIXEL_MM)
         density = (stack.resized(shape) / 1000 + 1).clamp(0, 3)
@@ -76,10 +74,9 @@ class Source:
         voxels = (lung > 0.5).nonzero().float()
         size = density.new_tensor(density.shape)
         centre = voxels.mean(0) if len(voxels) else size / 2
-        low = torch.arange(len(lung), device=device)[:, None, None] < centre[0]
+        base = voxels[len(voxels) // 4, 0] if len(voxels) else size[0]
+        low = torch.arange(len(lung), device=device)[:, None, None] < base
         belly = low & ~(lung > 0.5).cummax(0).values & (blur(body, 14.0) > 0.9)
-        maps = Anatomy(
-            density / solid, solid, right, left, pleura, body, blood, blur(belly, 2.0) * (1 - pleura)
-        )
+        maps = Anatomy(density / solid, solid, right, left, pleura, body, blood, blur(belly, 2.0) * (1 - pleura))
         extent_mm = density.new_tensor([len(lung) * stack.spacing_mm[0], *stack.extent_mm])
         return cls(torch.stack(list(maps)), extent_mm, ((centre + 0.5) / size - 0.5) * extent_mm)
