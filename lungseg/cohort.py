@@ -16,7 +16,7 @@ from typing import Any
 
 import lungseg.io.nifti  # noqa: F401  (two threads that import one package at once can deadlock)
 from lungseg import __version__
-from lungseg.errors import LabelError, LungsegError, OutputError, ScanError
+from lungseg.errors import LabelError, LungsegError, OutputError, ScanError, SettingError
 from lungseg.geometry import Scan
 from lungseg.io.files import atomic, check_output, split_name, walk
 from lungseg.io.labels import read_mask
@@ -103,6 +103,8 @@ class Cohort:
                 outcome: list[Segmentation] | str
                 try:
                     outcome = [self.segmenter(frame) for frame in ahead.pop(0).result()]
+                except SettingError:
+                    raise  # it would fail every scan
                 except Exception as error:
                     outcome = _explained(member, error)
                 if written:

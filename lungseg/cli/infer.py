@@ -13,7 +13,7 @@ from lungseg.cli.evaluate import Row, read_truth, report, score_rows
 from lungseg.cli.launch import flattened, key_of, launch, parse, plain, values_of
 from lungseg.cli.rank import save_job
 from lungseg.cli.segment import segment_cohort
-from lungseg.errors import ScanError, SettingError
+from lungseg.errors import LabelError, ScanError, SettingError
 from lungseg.io.cases import Case, find_cases
 from lungseg.io.files import split_name, walk
 from lungseg.io.scans import read_scan
@@ -109,6 +109,8 @@ def task(job: DictConfig) -> float | None:
     options = {"modality": config.modality, "series": config.series, "orientation": config.orientation}
     cases = _labelled(source) if config.shards == 1 else []
     if not cases:
+        if sweep and "direction" in hydra.sweeper:
+            raise LabelError(f"{source}: it holds no labelled cases, so Optuna has no score; give a labelled folder")
         folder = sweep if sweep and config.shards > 1 else out
         if segment_cohort([source], folder, segmenter, options, config.format, config.shard, config.shards):
             raise SomeScansFailed

@@ -10,13 +10,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from hydra import compose, initialize_config_dir
 from hydra._internal.utils import _run_hydra, get_args_parser
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep, Quote, QuotedString
+from hydra.core.utils import env_override
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
@@ -82,7 +82,7 @@ def launch(
     name: str, args: Namespace, schema: type, groups: Groups, check: Check, task: Callable[[DictConfig], Any]
 ) -> None:
     """Run `task` on conf/NAME.yaml. `out` is the folder of a single job, or of the whole sweep."""
-    with _registered(name, schema, groups), _setting_errors(), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+    with _registered(name, schema, groups), _setting_errors(), env_override({"HYDRA_FULL_ERROR": "1"}):
         runs = not (args.help or args.hydra_help or args.cfg or args.info or args.shell_completion)
         with _undone_if_refused(_prepare(name, args, check)) if runs else ExitStack():
             _run_hydra(args, get_args_parser(), task, str(CONF), name)
@@ -190,7 +190,8 @@ def _registered(name: str, schema: type, groups: Groups) -> Iterator[None]:
     store = ConfigStore.instance()
     config = OmegaConf.structured(schema)
     # OmegaConf cannot override a typed mapping that is None, so this one is left to our own check.
-    with open_dict(config.get("data", config)) as owner:
+    owner = config.get("data", config)
+    with open_dict(owner):
         owner["label_map"] = owner.pop("label_map")
     store.store(f"{name}_schema", config)
     for group, options in groups.items():

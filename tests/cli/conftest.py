@@ -1,4 +1,7 @@
+import logging
 import shlex
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
 from typing import NamedTuple
 
 import pytest
@@ -6,6 +9,8 @@ import pytest
 from lungseg.cli.main import main
 from lungseg.io.masks import write_mask, write_scan
 from lungseg.phantom import thorax
+
+BRIEF = "trainer.max_epochs=1 trainer.steps_per_epoch=2 trainer.batch_size=256"
 
 
 class Ran(NamedTuple):
@@ -15,12 +20,18 @@ class Ran(NamedTuple):
 
 
 @pytest.fixture
-def lungseg(capsys, monkeypatch, tmp_path):
+def lungseg(monkeypatch, tmp_path):
     """Runs a command line in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
 
     def run(line):
-        return Ran(main(shlex.split(line)), *capsys.readouterr())
+        level, handlers = logging.root.level, logging.root.handlers[:]
+        try:
+            with redirect_stdout(StringIO()) as out, redirect_stderr(StringIO()) as err:
+                return Ran(main(shlex.split(line)), out.getvalue(), err.getvalue())
+        finally:  # Hydra sets up logging for the whole process
+            logging.root.setLevel(level)
+            logging.root.handlers[:] = handlers
 
     return run
 

@@ -16,9 +16,9 @@ from lungseg.cli.infer import CHOICES
 from lungseg.methods import snake
 from lungseg.methods.registry import settings_for
 from lungseg.training.config import EXPERIMENTS, TrainConfig
+from tests.cli.conftest import BRIEF
 
 pytestmark = pytest.mark.usefixtures("cases")
-BRIEF = "trainer.max_epochs=1 trainer.steps_per_epoch=2 trainer.batch_size=256"
 
 
 def job(folder):
@@ -82,6 +82,7 @@ def test_the_unet_and_the_slurm_launcher_compose(lungseg):
         ("infer -m input=ct method=em shards=2 method.pixel_mm=2,3", "method.pixel_mm is swept"),
         ("infer -m input=ct method=em method.pixel_mm=interval(1,2)", "hydra/sweeper=optuna"),
         ("infer -m input=ct method=em hydra/sweeper=optuna method.pixel_mm=interval(1,99)", "method.pixel_mm must"),
+        ("infer -m input=ct/p0/image.nii.gz method=em hydra/sweeper=optuna method.pixel_mm=2,3", "no score"),
         ("infer -m input=mr method=em method.pixel_mm=2,3", "needs CT"),
     ],
 )

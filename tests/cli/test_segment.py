@@ -64,6 +64,7 @@ def test_each_frame_gets_a_mask_and_an_empty_one_is_announced(lungseg):
         (f"{SCAN} -o new/m.seg.dcm", "must refer to a DICOM series"),
         (f"{SCAN} -o {SCAN}/m.nii", "cannot be written"),
         (f"{SCAN} {SCAN} -o m.nii", "need a folder"),
+        ("ct -o new --orientation LRS", "orientation must"),
         (f"{SCAN} -o new --format xyz", "format must be one of"),
         (f"{SCAN} -o m.nii --set motion.stpes=3", "did you mean steps"),
         (f"{SCAN} -o m.nii --set motion.steps=-3", "motion.steps must be"),
