@@ -62,7 +62,7 @@ def main() -> None:
         case = path.parent.name
         if arguments.cases and case not in arguments.cases:
             continue
-        image = nibabel.load(path)
+        image = nibabel.Nifti1Image.load(path)
         scan = Scan(np.asarray(image.dataobj), Grid(image.shape, image.affine), "ct")
         stack = Stack.of(scan)
         contours = segment(stack, EmSettings().changed(SETTINGS)).contours

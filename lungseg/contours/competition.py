@@ -40,7 +40,7 @@ class Forces(Settings):
     spacing_rest_mm: float = setting(2.5, 0, 100)
     interaction_gain: float = setting(0.0, 0, 100)
     interaction_rest_mm: float = setting(1.0, 0.01, 100)
-    interaction_reach_mm: float = setting(10.0, 0.1, 1000)
+    interaction_reach_mm: float = setting(25.0, 0.1, 1000)
     observation: Observation = field(default_factory=Observation)
 
     def sigma_at(self, step: int) -> float:
@@ -78,12 +78,10 @@ class Competition:
 
     Args:
         shape: The number of slices, and the highest label.
-        watch: Called after each E-step with the step number, the contours, the edges and the strokes' weights.
+        watch: Called after each E-step with the step number, contours, edges and strokes' weights.
     """
 
-    def __init__(
-        self, edges: Edges, shape: tuple[int, int], forces: Forces, watch: Watch | None = None
-    ) -> None:
+    def __init__(self, edges: Edges, shape: tuple[int, int], forces: Forces, watch: Watch | None = None) -> None:
         self.edges, self.forces, self.watch = edges, forces, watch
         self.proportions = edges.points.new_full((shape[0], shape[1] + 1), 1 / (shape[1] + 1))
         self._paired: Tensor | None = None

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from lungseg.edges.filters import dilate
+from lungseg.edges.body import centre_column, find_body, inner_air
 from lungseg.edges.morphology import between, bounds, close, components, flood, grow, look_up, shrink
 from lungseg.geometry import LEFT, RIGHT
 
@@ -23,34 +22,15 @@ GAS_HU = -930.0
 WEAR_MM = 3.1
 # A core's size is its cross-section, averaged over the scan's length or this, whichever is less.
 CHEST_MM = 150.0
-SMALLEST_LUNG_MM2 = 100.0
+# The largest lung is over SMALL_MM2, or over SMALLEST_MM2 if the scan ends in it.
+SMALLEST_MM2 = 100.0
+SMALL_MM2 = 300.0
 LARGEST_GAS_MM2 = 4000.0
 LARGEST_AIRWAY_MM2 = 600.0
-# A core smaller than this share of the largest is lung only if the watershed joins it to one.
-SMALLEST_SHARE = 0.05
+# How far the mediastinum may lie from the body's middle.
 LARGEST_SHIFT_MM = 45.0
 # The watershed takes this many HU as one level.
 LEVEL_HU = 40.0
-
-
-def _inner_air(hu: Tensor, level_hu: float, spacing_mm: Sequence[float]) -> tuple[Tensor, Tensor]:
-    """The air inside the body, lung that the field of view cuts open included; and the body's thick tissue."""
-    air = hu < level_hu
-    tissue, count = components(shrink(~air, WEAR_MM, spacing_mm))
-    sizes = torch.bincount(tissue[:, ::2, ::2].flatten(), minlength=count)
-    sizes[0] = 0
-    body = look_up(sizes > sizes.max() // 4, tissue)
-    flanked = dilate(dilate(between(body, 1) | between(body, 2)))
-    inner = air & flanked
-    pieces, count = components(inner, by_slice=True)
-    rim = dilate(F.pad(air & ~flanked, (1, 1, 1, 1), value=True))[:, 1:-1, 1:-1]
-    deep = ~dilate(~inner)
-    exposed, area, dark = (
-        torch.bincount(torch.masked_select(pieces, mask), minlength=count)
-        for mask in (rim & inner, deep, deep & (hu < GAS_HU - 30))
-    )
-    keep = (exposed == 0) | ((2 * dark < area) & (area > 5 * exposed))
-    return look_up(keep, pieces) & inner, body
 
 
 def sort_air(hu: Tensor, level_hu: float, dense_hu: float, spacing_mm: Sequence[float]) -> Tensor:
@@ -59,48 +39,64 @@ def sort_air(hu: Tensor, level_hu: float, dense_hu: float, spacing_mm: Sequence[
     The labels spread on into tissue below `dense_hu`, such as ground glass, where that is thicker than the
     blur of a wall. Air that joins no core stays 0.
     """
-    inner, body = _inner_air(hu, level_hu, spacing_mm)
+    body = find_body(hu >= level_hu, WEAR_MM, spacing_mm)
+    inner, possible = inner_air(hu, level_hu, body)
     labels = torch.zeros_like(inner, dtype=torch.uint8)
     if not inner.any():
         return labels
     box = bounds(inner, margin=8)
-    weight = body.sum(0, dtype=torch.int32).sum(0)
-    centre = float((weight * torch.arange(len(weight), device=hu.device)).sum() / weight.sum()) - box[2].start
+    centre = centre_column(body, spacing_mm[2]) - box[2].start
     hu, inner = hu[box].contiguous(), inner[box].contiguous()
-    dark = inner & (hu < (torch.masked_select(hu, inner)[::5].median() + level_hu) / 2)
+    dark = inner & (hu < (hu.flatten()[::7][inner.flatten()[::7]].median() + level_hu) / 2)
     seeds = _seeds(hu, dark, centre, min(len(labels) * spacing_mm[0], CHEST_MM), spacing_mm)
     hazy = shrink(hu < dense_hu, 1, (1, 1, 1)) & (hu >= level_hu)
-    labels[box] = flood(seeds, ((hu + 1024) / LEVEL_HU).clamp_(0, 255).to(torch.uint8), inner | hazy)
+    levels = (hu + 1024).div_(LEVEL_HU).clamp_(0, 255).to(torch.uint8)
+    labels[box] = flood(seeds, levels, possible[box] | hazy)
     return labels
+
+
+def _judge_cores(hu: Tensor, worn: Tensor, voxel_mm2: float) -> tuple[Tensor, Tensor, float]:
+    """Flat indices of the `worn` voxels that are lung and that are gas, and the lung's median HU."""
+    flat, width = worn.flatten(), worn.shape[2]
+    where = flat.nonzero()[:, 0]
+    cores, count = components(worn)
+    core, values = cores.flatten()[where], hu.flatten()[where]
+
+    def each(chosen: Tensor) -> Tensor:
+        return torch.bincount(core * 2 + chosen, minlength=2 * count)[1::2]
+
+    voxels = torch.bincount(core, minlength=count)
+    size_mm2 = voxels * voxel_mm2
+    # Concave less convex corners of one kind is holes less pieces, in the slices. Vessels make holes.
+    above, beside, diagonal = (flat[(where - step).clamp(min=0)] for step in (width, 1, width + 1))
+    vascular = (each(above & beside & ~diagonal) >= each(~above & ~beside)) & (size_mm2 > SMALL_MM2)
+    certain = vascular | (size_mm2 > LARGEST_GAS_MM2)
+    cut_off = each((where < worn[0].numel()) | (where >= len(flat) - worn[0].numel())) > 0
+    lung = certain | (2 * each(values > GAS_HU) > voxels)
+    largest = (size_mm2 * (lung & (size_mm2 > torch.where(cut_off, SMALLEST_MM2, SMALL_MM2)))).max()
+    if not largest:
+        return where[:0], where[:0], GAS_HU
+    lung &= size_mm2 > 0.05 * largest  # the watershed takes care of crumbs
+    lung_hu = float(values[::5][lung[core[::5]]].median().nan_to_num(GAS_HU))
+    darker = 2 * each(values < min(lung_hu - 15, _nearer_air(lung_hu) + 15)) > voxels
+    # One lung may well be darker than the other, so a large core is not gas for that alone.
+    gas = darker & ~certain & ~(lung & (size_mm2 > 0.25 * largest))
+    return where[(lung & ~gas)[core]], where[gas[core]], lung_hu
+
+
+def _nearer_air(lung_hu: float) -> float:
+    """The level below which a voxel is more like pure air than like these lungs."""
+    return (lung_hu - 1000) / 2
 
 
 def _seeds(hu: Tensor, dark: Tensor, centre: float, length_mm: float, spacing_mm: Sequence[float]) -> Tensor:
     """The cores of the `dark` air, labelled where it is clear what they are."""
     seeds = torch.zeros_like(dark, dtype=torch.uint8)
     worn = shrink(dark, WEAR_MM, spacing_mm)
-    where = worn.flatten().nonzero()[:, 0]
-    cores, count = components(worn)
-    core, values = cores.flatten()[where].long(), hu.flatten()[where]
-    voxels = torch.bincount(core, minlength=count)
-    size_mm2 = voxels * (math.prod(spacing_mm) / length_mm)
-
-    def mostly_below(level_hu: float) -> Tensor:
-        return (2 * torch.bincount(core[values < level_hu], minlength=count) > voxels) & (
-            size_mm2 < LARGEST_GAS_MM2
-        )
-
-    lung = ~mostly_below(GAS_HU)
-    lung &= size_mm2 > SMALLEST_SHARE * (size_mm2 * lung).max()
-    if (size_mm2 * lung).max() < SMALLEST_LUNG_MM2:
-        return seeds
-    lung_hu = float(values[lung[core]][::5].median())
-    gas_hu = (lung_hu - 1000) / 2  # nearer to pure air than to these lungs
-    gas = mostly_below(min(lung_hu - 15, gas_hu + 15))
-    lung &= ~gas
-    seeds.view(-1)[where[gas[core]]] = GAS
-    where, values = where[lung[core]], values[lung[core]]
+    where, gas, lung_hu = _judge_cores(hu, worn, math.prod(spacing_mm) / length_mm)
     if not len(where):
         return seeds
+    seeds.view(-1)[gas] = GAS
 
     row, column = where // hu.shape[2] % hu.shape[1], where % hu.shape[2]
     profile = torch.bincount(column, minlength=hu.shape[2]).float()
@@ -117,7 +113,8 @@ def _seeds(hu: Tensor, dark: Tensor, centre: float, length_mm: float, spacing_mm
     else:
         sides = torch.full_like(column, only)
     # Pure air near the midline may be a main bronchus, so the watershed decides.
-    seeds.view(-1)[where] = (sides * ((values > gas_hu) | (aside > 2.5))).to(torch.uint8)
+    clear = (hu.flatten()[where] > _nearer_air(lung_hu)) | (aside > 2.5)
+    seeds.view(-1)[where] = (sides * clear).to(torch.uint8)
 
     front, back = (int(value) for value in row.aminmax())
     rows = slice(front + (back - front) // 8, back + 1 - (back - front) // 8)
@@ -125,7 +122,7 @@ def _seeds(hu: Tensor, dark: Tensor, centre: float, length_mm: float, spacing_mm
     middle = (slice(None), rows, columns)
     if dark[middle].numel():
         airways = _islands(dark[middle], LARGEST_AIRWAY_MM2 / (spacing_mm[1] * spacing_mm[2]))
-        seeds[middle].masked_fill_(airways & (hu[middle] < lung_hu), GAS)
+        seeds[middle].masked_fill_(airways & (hu[middle] <= lung_hu), GAS)
     return seeds
 
 
@@ -134,7 +131,7 @@ def _midline(profile: Tensor, centre: float, shift: float) -> tuple[float, float
 
     Args:
         profile: (W,) how much lung each column holds.
-        centre: The column of the body's centre of mass.
+        centre: The column of the body's middle.
         shift: The most columns by which the mediastinum may lie to one side of it.
     """
     columns = torch.arange(len(profile), device=profile.device)

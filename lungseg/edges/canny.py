@@ -48,9 +48,7 @@ class Edges:
         return Edges(points, directions, slices, strokes.unique(return_inverse=True)[1], sizes_mm)
 
 
-def canny(
-    images: Tensor, pixel_mm: Sequence[float], sigma_px: float = 0.7, stroke_mm: float | None = None
-) -> Edges:
+def canny(images: Tensor, pixel_mm: Sequence[float], sigma_px: float = 0.7, stroke_mm: float | None = None) -> Edges:
     """The edges of thresholded slices (S, H, W), which run from -1 (dark) to 1 and may be grey between.
 
     Each point is moved along its gradient, by a pixel at most, to where the smoothed image is 0.

@@ -7,8 +7,11 @@ import torch
 from torch import Tensor
 
 from lungseg.edges.canny import Edges
+from lungseg.edges.filters import gaussian_blur
 from lungseg.errors import SettingError
 from lungseg.settings import Settings, setting
+
+SPREAD_CELLS = 0.7
 
 
 @dataclass
@@ -33,9 +36,7 @@ class Hough(Settings):
             raise SettingError("largest_radius_mm must be at least smallest_radius_mm")
 
 
-def circle_pairs(
-    edges: Edges, count: int, extent_mm: Sequence[float], hough: Hough
-) -> tuple[Tensor, Tensor, Tensor]:
+def circle_pairs(edges: Edges, count: int, extent_mm: Sequence[float], hough: Hough) -> tuple[Tensor, Tensor, Tensor]:
     """The best pair in each of `count` slices that has one.
 
     Returns:
@@ -52,7 +53,9 @@ def circle_pairs(
     ring = edges.slices[:, None] * len(radii) + torch.arange(len(radii), device=device)
     votes = torch.bincount(
         ((ring * rows + row) * columns + column)[inside], minlength=count * len(radii) * rows * columns
-    ).view(count, -1, columns)
+    ).view(count, len(radii), rows, columns)
+    # Lungs are far from round, so a vote counts for the neighbouring centres too.
+    votes = gaussian_blur(votes.to(edges.points.dtype), SPREAD_CELLS).flatten(1, 2)
 
     # The product of the two peaks is high only if both are.
     index = torch.arange(columns, device=device)

@@ -1,6 +1,7 @@
 """Binary morphology on volumes (S, H, W), with lengths in millimetres."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import cc3d
 import numpy as np
@@ -54,9 +55,10 @@ def components(mask: Tensor, *, by_slice: bool = False, corners: bool = False) -
     """
     # With a blank row under each, the slices make one tall image.
     image = F.pad(mask, (0, 0, 0, 1)).flatten(0, 1) if by_slice else mask.contiguous()
-    connectivity = ((6, 26), (4, 8))[by_slice][corners]
+    connectivity: Literal[4, 6, 8, 26] = (8 if corners else 4) if by_slice else (26 if corners else 6)
+    # As bytes: on booleans, cc3d 4.1 labels some background, and fails on some thin shapes.
     numbers, count = cc3d.connected_components(
-        image.cpu().numpy(), connectivity=connectivity, return_N=True, out_dtype=np.uint32
+        image.cpu().numpy().view(np.uint8), connectivity=connectivity, return_N=True, out_dtype=np.uint32
     )
     labels = torch.from_numpy(numbers.view(np.int32)).to(mask.device)
     return labels.view(len(mask), -1, mask.shape[2])[:, : mask.shape[1]], count + 1
@@ -82,8 +84,7 @@ def flood(seeds: Tensor, levels: Tensor, within: Tensor) -> Tensor:
     It visits each voxel once, on the host. Voxels that no seed reaches stay 0.
     """
     labels, height, free = (
-        F.pad(volume, (1,) * 6).contiguous().cpu().numpy().ravel()
-        for volume in (seeds, levels, within & (seeds == 0))
+        F.pad(volume, (1,) * 6).contiguous().cpu().numpy().ravel() for volume in (seeds, levels, within & (seeds == 0))
     )
     shape = [size + 2 for size in seeds.shape]
     steps = [sign * step for step in (1, shape[2], shape[1] * shape[2]) for sign in (1, -1)]

@@ -31,7 +31,7 @@ CIRCLE_POINTS = 64
 @dataclass
 class EmSettings(MethodSettings):
     """Attributes:
-    start: "air" starts from outlines of the air that is lung in 3D; "circles" from each slice's Hough circles.
+    start: "air" starts from outlines of the air that is lung in 3D; "circles" from each slice's Hough pair.
     extra_circles_mm: More contours in every slice, each from a circle [row, column, radius] measured from the
         slice's top left corner. They are labelled from 3, compete for strokes, and are not painted.
     pixel_mm: The pixel size at which edges are found; raising it is faster and less exact.
@@ -66,27 +66,28 @@ class EmSettings(MethodSettings):
 PRESETS: dict[str, dict[str, Any]] = {
     "silveira2006": {
         "start": "circles",
+        "pixel_mm": 2.0,
         "softness_hu": 0.0,
         "stroke_mm": None,
-        "forces.start_sigma_mm": 20.0,
+        "forces.start_sigma_mm": 30.0,
         "forces.sigma_mm": 2.0,
-        "forces.annealing_steps": 40,
+        "forces.annealing_steps": 30,
         "forces.spacing_gain": 0.1,
-        "forces.spacing_rest_mm": 4.0,
-        "forces.interaction_gain": 0.1,
+        "forces.spacing_rest_mm": 5.0,
+        "forces.interaction_gain": 1.0,
         "forces.observation.angle_deg": 90.0,
-        "forces.observation.outlier_per_mm": 0.15,
-        "forces.observation.outlier_sigmas": None,
-        "motion.rigidity": 0.2,
-        "motion.steps": 60,
+        "forces.observation.outlier_per_mm": 0.1,
+        "forces.observation.outlier_sigmas": 2.2,
+        "motion.rigidity": 1.0,
+        "motion.steps": 44,
         "motion.resample_every": 2,
-        "motion.spacing_mm": 4.0,
+        "motion.spacing_mm": 5.0,
     }
 }
 
 
 def segment(stack: Stack, settings: EmSettings, progress: Progress | None = None) -> Found:
-    """Outline the lungs. `progress` sees one run of slices after another, and the steps start again in each."""
+    """Outline the lungs. `progress` sees one run of slices after another, each from step 0."""
     rough, level_hu = _survey(stack, settings)
     height, width = stack.shape_at(settings.pixel_mm)
     # Near pairs outweigh the pixels once sigma is large.
@@ -121,7 +122,7 @@ def _survey(stack: Stack, settings: EmSettings) -> tuple[Tensor | None, float]:
     if stack.modality != "ct":
         raise ScanError(
             "the em method needs CT: it thresholds Hounsfield units, and in MR lung, bone and air are all "
-            "dark on no fixed scale; use --method auto or snake"
+            "dark, on no fixed scale; use --method auto or snake"
         )
     if settings.start == "air":
         return rough_lungs(stack, settings.air, settings.threshold_hu)
@@ -183,9 +184,7 @@ def _edges(
     corner_mm = [0.0, 0.0]
     if around is not None:
         low, high = (around.amin(0) - margin_mm).tolist(), (around.amax(0) + margin_mm).tolist()
-        box = [
-            slice(max(0, int(a / mm)), int(b / mm) + 1) for a, b, mm in zip(low, high, stack.spacing_mm[1:])
-        ]
+        box = [slice(max(0, int(a / mm)), int(b / mm) + 1) for a, b, mm in zip(low, high, stack.spacing_mm[1:])]
         corner_mm = [side.start * mm for side, mm in zip(box, stack.spacing_mm[1:])]
         stack = replace(stack, voxels=stack.voxels[:, box[0], box[1]])
     shape = stack.shape_at(settings.pixel_mm)
