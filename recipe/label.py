@@ -14,11 +14,9 @@ import torch
 import yaml
 from scipy.spatial import ConvexHull, Delaunay
 
-from lungseg.contours.raster import rasterise
+from lungseg import Segmenter, read_scan
 from lungseg.edges.morphology import close
-from lungseg.geometry import SIDES, Grid, Scan
-from lungseg.methods.em import EmSettings, segment
-from lungseg.stack import Stack, restore
+from lungseg.geometry import SIDES, Grid
 
 # Finer than the defaults, to keep the thin tips of the lungs.
 SETTINGS = {
@@ -57,19 +55,17 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", help="only these cases")
     arguments = parser.parse_args()
     repairs = yaml.safe_load(Path(__file__).with_name("repairs.yaml").read_text())
+    segmenter = Segmenter("em", device="cpu", settings=SETTINGS)
     arguments.out.mkdir(parents=True, exist_ok=True)
     for path in sorted(arguments.scans.glob("*/image.nii.gz")):
         case = path.parent.name
         if arguments.cases and case not in arguments.cases:
             continue
-        image = nibabel.Nifti1Image.load(path)
-        scan = Scan(np.asarray(image.dataobj), Grid(image.shape, image.affine), "ct")
-        stack = Stack.of(scan)
-        contours = segment(stack, EmSettings().changed(SETTINGS)).contours
-        labels = restore(rasterise(contours, stack.voxels.shape, stack.spacing_mm[1:]), scan.grid, "axial")
+        scan = read_scan(path, modality="ct")
+        labels = segmenter(scan).labels
         for step in repairs.get(case, []):
             repair(labels, scan.grid, step)
-        data = nibabel.Nifti1Image(labels, image.affine).to_bytes()
+        data = nibabel.Nifti1Image(labels, scan.grid.affine).to_bytes()
         (arguments.out / f"{case}.nii.gz").write_bytes(gzip.compress(data, mtime=0))
         print(case, flush=True)
 

@@ -122,7 +122,11 @@ def _seeds(hu: Tensor, dark: Tensor, centre: float, length_mm: float, spacing_mm
     middle = (slice(None), rows, columns)
     if dark[middle].numel():
         airways = _islands(dark[middle], LARGEST_AIRWAY_MM2 / (spacing_mm[1] * spacing_mm[2]))
-        seeds[middle].masked_fill_(airways & (hu[middle] <= lung_hu), GAS)
+        # Tips of lung make islands too, but the trachea's chain of them holds the most dark air.
+        chains, count = components(airways, corners=True)
+        airways &= hu[middle] <= lung_hu
+        sizes = torch.bincount(chains[airways], minlength=count)
+        seeds[middle].masked_fill_(airways & look_up(2 * sizes > sizes.max(), chains), GAS)
     return seeds
 
 
