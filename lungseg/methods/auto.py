@@ -24,6 +24,7 @@ from lungseg.stack import Stack, chunks, resize, resize_slices
 @dataclass
 class AutoSettings(MethodSettings):
     """Attributes:
+    planes: The coarse network votes from axial slices, with 2 also coronal, and with 3 also sagittal.
     band: The MLP corrects pixels whose coarse logit is within this of zero. 0 skips the stage.
     reach_mm: How far from a contour the image's edge is looked for.
     stray_share: Pieces smaller than this share of their lung's largest are dropped.
@@ -31,6 +32,7 @@ class AutoSettings(MethodSettings):
     """
 
     plane: str = setting("axial", choices=("axial",))
+    planes: int = setting(3, 1, 3)
     band: float = setting(6.0, 0, SURE - 0.1)
     reach_mm: float = setting(2.0, 0.1, 20)
     stray_share: float = setting(0.1, 0, 1)
@@ -41,7 +43,7 @@ class AutoSettings(MethodSettings):
 
 def segment(stack: Stack, model: Model, settings: AutoSettings, progress: Progress | None = None) -> Found:
     views = Views.of(stack)
-    lung, right = coarse_logits(model.networks, views)
+    lung, right = coarse_logits(model.networks["coarse"], views, settings.planes)
     for side in (right > 0, right <= 0):
         lung = lung.masked_fill(stray_pieces((lung > 0) & side, settings.stray_share), -SURE)
 

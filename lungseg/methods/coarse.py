@@ -1,4 +1,4 @@
-"""A scan as the coarse networks see it, and their answer."""
+"""A scan as the coarse network sees it, and its answer."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lungseg.networks.intensity import levels, normalise
-from lungseg.stack import Stack, resize, resize_slices, size_near
+from lungseg.stack import Stack, chunks, resize, resize_slices, size_near
 
 VOXEL_MM = 4.0
 # Stacks thinner than this are taken slice by slice.
@@ -50,10 +50,27 @@ def channels(images: Tensor, sign: Tensor | float) -> Tensor:
     return torch.stack([images, torch.ones_like(images) * sign], 1)
 
 
-def coarse_logits(networks: nn.ModuleDict, views: Views) -> Tensor:
+def viewed(volume: Tensor, plane: int) -> Tensor:
+    """Axial volumes (..., D, H, W) as the slices of the first, second or third of `geometry.PLANES`."""
+    return volume.movedim(plane - 3, -3).flip(-2) if plane else volume
+
+
+def unviewed(slices: Tensor, plane: int) -> Tensor:
+    """The inverse of `viewed`."""
+    return slices.flip(-2).movedim(-3, plane - 3) if plane else slices
+
+
+def slice_logits(network: nn.Module, images: Tensor, sign: float) -> Tensor:
+    """The network's three maps (3, S, H, W) of normalised slices (S, H, W)."""
+    parts = chunks(len(images), 8 * images[0].numel(), images.device)
+    return torch.cat([network(channels(images[part], sign)) for part in parts]).transpose(0, 1)
+
+
+def coarse_logits(network: nn.Module, views: Views, planes: int) -> Tensor:
     """(2, D, H, W): how surely each voxel is lung, and how surely it is the right lung if so."""
-    if views.thin:
-        logits = networks["planar"](channels(views.coarse, views.sign))[:, :2].transpose(0, 1)
-    else:
-        logits = networks["volume"](channels(views.coarse[None], views.sign))[0]
-    return logits.clamp(-SURE, SURE).contiguous()
+    votes = [
+        unviewed(slice_logits(network, viewed(views.coarse, plane), views.sign)[:2], plane).clamp(-SURE, SURE)
+        for plane in range(1 if views.thin else planes)
+    ]
+    lung, right = torch.stack(votes, 1)
+    return torch.stack([lung.mean(0), right[:2].mean(0)])

@@ -17,7 +17,7 @@ class Model:
 
     Attributes:
         method: "snake" or "auto".
-        networks: By name: "edges" for `snake`; "volume", "planar" and "band" for `auto`.
+        networks: By name: "edges" for `snake`; "coarse" and "band" for `auto`.
         inputs: How scans were prepared for the networks, which use must repeat.
         settings: The method's settings that the model was validated with.
         card: Plain facts about its training.

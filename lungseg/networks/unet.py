@@ -17,33 +17,29 @@ def _padded(images: Tensor, multiple: int) -> tuple[Tensor, tuple[Any, ...]]:
 
 
 class CoarseNet(nn.Module):
-    """A small residual U-Net in 2 or 3 dimensions, from (B, 2, ...) to logits (B, outputs, ...).
+    """A small residual U-Net, from slices (B, 2, H, W) to logits (B, 3, H, W): lung, right side, upside down.
 
     Its first layer halves the resolution and its last restores it, so nothing is computed at full size.
     """
 
-    def __init__(self, dims: int = 3, widths: Sequence[int] = (32, 48, 64, 80), outputs: int = 2) -> None:
+    def __init__(self, widths: Sequence[int] = (32, 48, 64, 96), outputs: int = 3) -> None:
         super().__init__()
-        self.config: dict[str, Any] = {"dims": dims, "widths": list(widths), "outputs": outputs}
-        conv: Any = nn.Conv3d if dims == 3 else nn.Conv2d
-        up: Any = nn.ConvTranspose3d if dims == 3 else nn.ConvTranspose2d
-        norm = nn.BatchNorm3d if dims == 3 else nn.BatchNorm2d
-        self.layout = torch.channels_last_3d if dims == 3 else torch.channels_last
+        self.config: dict[str, Any] = {"widths": list(widths), "outputs": outputs}
 
         def layer(before: int, after: int, size: int = 3, stride: int = 1) -> nn.Module:
-            convolution = conv(before, after, size, stride, padding=(size - 1) // 2, bias=False)
-            return nn.Sequential(convolution, norm(after), nn.ReLU(inplace=True))
+            convolution = nn.Conv2d(before, after, size, stride, padding=(size - 1) // 2, bias=False)
+            return nn.Sequential(convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True))
 
         self.down = nn.ModuleList([layer(2, widths[0], 4, 2), *(layer(a, b, 3, 2) for a, b in pairwise(widths))])
         self.encode = nn.ModuleList(layer(width, width) for width in widths)
         self.bottom = layer(widths[-1], widths[-1])
-        self.up = nn.ModuleList(up(b, a, 2, 2) for a, b in pairwise(widths))
+        self.up = nn.ModuleList(nn.ConvTranspose2d(b, a, 2, 2) for a, b in pairwise(widths))
         self.decode = nn.ModuleList(nn.Sequential(layer(w, w), layer(w, w)) for w in widths[:-1])
-        self.head = up(widths[0], outputs, 2, 2)
+        self.head = nn.ConvTranspose2d(widths[0], outputs, 2, 2)
 
     def forward(self, images: Tensor) -> Tensor:
         features, inside = _padded(images, 2 ** len(self.down))
-        features, skips = features.contiguous(memory_format=self.layout), []
+        features, skips = features.contiguous(memory_format=torch.channels_last), []
         for down, encode in zip(self.down, self.encode):
             features = down(features)
             features = features + encode(features)

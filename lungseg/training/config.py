@@ -101,8 +101,8 @@ class TrainerConfig(Settings):
     """Attributes:
     steps_per_epoch: Batches between draws of fresh slices, and between checkpoints.
     batch_size: Windows in a step, over all processes.
-    volumes: Synthetic volumes in a step, for each process.
-    learning_rate: The peak of Adam's one-cycle schedule.
+    slices: Whole slices in a step, for each process, when a U-Net is trained.
+    learning_rate: The peak of the schedule, which rises briefly and then falls to 0.
     validate_every: Epochs between validations; the last epoch is always validated.
     accelerator, devices, num_nodes, precision: As for Lightning's `Trainer`. Several devices use DDP.
     """
@@ -110,7 +110,7 @@ class TrainerConfig(Settings):
     max_epochs: int = setting(60, 1, 1_000_000)
     steps_per_epoch: int = setting(50, 1, 1_000_000)
     batch_size: int = setting(4096, 16, 100_000_000)
-    volumes: int = setting(6, 1, 1000)
+    slices: int = setting(16, 2, 100_000)
     learning_rate: float = setting(0.01, 1e-8, 10)
     weight_decay: float = setting(0.01, 0, 10)
     validate_every: int = setting(10, 1, 1_000_000)
@@ -194,7 +194,6 @@ EXPERIMENTS: dict[str, dict[str, Any]] = {
             "learning_rate": 4e-3,
             "weight_decay": 0.05,
             "validate_every": 40,
-            "precision": "bf16-mixed",
         },
     },
     "shipped_snake": _SHIPPED

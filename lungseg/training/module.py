@@ -20,6 +20,7 @@ from lungseg.training.cases import Labelled
 from lungseg.training.config import TrainConfig
 from lungseg.training.data import Batch
 from lungseg.training.losses import Loss
+from lungseg.training.optimiser import Optimiser
 from lungseg.training.pictures import outline_picture
 from lungseg.training.windows import adjacent, lung_masks
 
@@ -42,15 +43,13 @@ class LungModule(pl.LightningModule):
 
     def configure_optimizers(self) -> Any:
         trainer = self.config.trainer
-        optimiser = torch.optim.AdamW(self.parameters(), weight_decay=trainer.weight_decay, fused=True)
+        optimiser = Optimiser(self.parameters(), trainer.learning_rate, trainer.weight_decay)
         steps = trainer.max_epochs * trainer.steps_per_epoch
 
         def share(step: int) -> float:
             """A short rise, then a straight fall."""
             return min((step + 1) / (0.03 * steps + 1), max(0.0, 1 - step / steps))
 
-        for group in optimiser.param_groups:
-            group["lr"] = trainer.learning_rate
         schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, share)
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 

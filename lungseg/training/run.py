@@ -32,7 +32,7 @@ from lungseg.training.cases import labelled_cases, splits
 from lungseg.training.checkpoints import EveryEpoch, PlainCheckpoints
 from lungseg.training.config import TrainConfig
 from lungseg.training.module import LungModule
-from lungseg.training.volumes import VolumeData, new_networks
+from lungseg.training.slices import SliceData, new_networks
 from lungseg.training.windows import WindowData
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ def fit(config: TrainConfig, training: Sequence[Case], validation: Sequence[Case
 
     with _workspace(out) as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="pytorch_lightning")  # advice on workers and logging
-        kind = WindowData if config.method == "snake" else VolumeData
+        kind = WindowData if config.method == "snake" else SliceData
         data = kind(config, training, validation, Path(config.data.cache or scratch))
         data.check()
         logger = TensorBoardLogger(out, name="", version="", default_hp_metric=False)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from lungseg.edges.filters import boundary, dilate
 from lungseg.errors import SettingError
+from lungseg.geometry import PLANES
 from lungseg.methods.edge_maps import edge_maps, enough_edges, frames_of, passes_gate, prepare
 from lungseg.networks.mlp import WindowMLP
 from lungseg.training.cases import Labelled, pad_and_join
@@ -20,8 +21,6 @@ from lungseg.training.synthesis.scans import synthesise
 
 # An epoch draws from this many cases, or augmented copies, and takes up to this many slices in all.
 DRAWS, SLICES = 16, 256
-# Slices in a step, for a network that takes whole ones.
-SLICES_PER_STEP = 8
 
 
 def lung_masks(lungs: list[Any], shape: torch.Size) -> Tensor:
@@ -102,7 +101,9 @@ class WindowData(LungData):
                     network.windows(pyramid, picks, frames), targets[picks[:, 0], :, picks[:, 1], picks[:, 2]]
                 )
             else:
-                picks = torch.randint(len(images), (SLICES_PER_STEP * self.trainer.world_size,), device=device)[mine]
+                picks = torch.randint(len(images), (config.trainer.slices * self.trainer.world_size,), device=device)[
+                    mine
+                ]
                 yield SliceBatch(images[picks], targets[picks], chosen[picks].float())
 
     def _eligible(self, images: Tensor, edges: Tensor) -> Tensor:
@@ -179,11 +180,8 @@ class WindowData(LungData):
         )
 
     def _synthetic(self) -> Iterator[dict[str, Tensor]]:
-        scans = synthesise(self.sources, self.config.trainer.volumes, upright=True)
-        for images, lungs, seen in zip(scans.coarse - 1, scans.lungs.transpose(1, 2) > 0.5, scans.seen):
-            yield {
-                "images": images,
-                "labels": lungs,
-                "chosen": seen,
-                "frames": frames_of(images, self.config.inputs),
-            }
+        odds = [8.0 if plane == self.config.snake.plane else 1.0 for plane in PLANES]
+        slices = synthesise(self.sources, SLICES, odds, upright=True)
+        images = slices.coarse - 1
+        frames = torch.cat([frames_of(image[None], self.config.inputs) for image in images])
+        yield {"images": images, "labels": slices.lungs > 0.5, "chosen": slices.seen, "frames": frames}

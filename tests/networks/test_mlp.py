@@ -46,8 +46,8 @@ def test_the_gate_leaves_flat_regions_negative_and_the_rest_as_they_were():
     torch.testing.assert_close(edge_maps(mlp, images, frames, 0.1), expected, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (19, 33), (3, 18, 17)])
+@pytest.mark.parametrize("shape", [(1, 1), (19, 33)])
 def test_the_coarse_network_takes_any_shape_and_treats_each_member_alone(shape):
-    network, images = CoarseNet(len(shape), (4, 6, 8), 3).eval(), torch.randn(2, 2, *shape)
+    network, images = CoarseNet((4, 6, 8), 3).eval(), torch.randn(2, 2, *shape)
     assert network(images).shape == (2, 3, *shape)
     torch.testing.assert_close(network(images)[1:], network(images[1:]), atol=1e-5, rtol=0)

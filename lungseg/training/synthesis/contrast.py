@@ -37,7 +37,8 @@ def mr_signal(anatomy: Anatomy, opacity: Tensor, draws: Draws) -> Tensor:
     table = torch.tensor(list(SEQUENCES.values()), device="cpu")
     typical = table[torch.randint(len(table), (draws.count,), device="cpu")].to(draws.device, non_blocking=True)
     varied = typical * torch.randn_like(typical).mul_(0.25).exp_()
-    fat, muscle, organ, marrow, blood, lesion = varied.T.reshape(6, -1, 1, 1, 1)
+    varied = varied / varied[:, :2].mean(1, keepdim=True)
+    fat, muscle, organ, marrow, blood, lesion = varied.T.reshape(6, -1, 1, 1)
     # Out of phase, fat and water cancel where they meet.
     border = (fat + muscle) / 2 * (1 - draws.chance(0.3) * draws.uniform(0.2, 0.8))
     values = (fat, border, muscle, organ, marrow, marrow * draws.uniform(0.1, 0.9))
@@ -46,7 +47,13 @@ def mr_signal(anatomy: Anatomy, opacity: Tensor, draws: Draws) -> Tensor:
         signal.addcmul_(anatomy.solid.clamp(low, high).sub_(low), (after - before) / (high - low))
 
     watery = (anatomy.solid - 0.96).mul_(16).clamp_(0, 1)
-    organs = draws.field(70).mul_(4).tanh_().mul_(draws.uniform(0, 0.35)).add_(draws.field(14) * draws.uniform(0, 0.15))
+    organs = (
+        draws.field(70)
+        .mul_(3)
+        .clamp_(-1, 1)
+        .mul_(draws.uniform(0, 0.35))
+        .add_(draws.field(14) * draws.uniform(0, 0.15))
+    )
     signal.mul_(organs.mul_(watery).exp_())
     signal.lerp_(
         blood * draws.field(25).mul_(draws.uniform(0, 0.35)).exp_(),
@@ -57,7 +64,7 @@ def mr_signal(anatomy: Anatomy, opacity: Tensor, draws: Draws) -> Tensor:
     lost = (0.7 - anatomy.fill).mul_(2.5).clamp_(0, 1).mul_(draws.uniform(-0.3, 1.0))
     signal.mul_(anatomy.fill * (1 - lost)).mul_(anatomy.body)
 
-    height, front, side = draws.axes_mm
-    far_from_coil = torch.exp(-((front / 90) ** 2 + (side / 130) ** 2)) * draws.uniform(-0.4, 0.9).clamp(min=0)
-    falloff = (height / 170) ** 2 * draws.uniform(-0.5, 0.8).clamp(min=0)
+    rows, columns = draws.axes_mm
+    far_from_coil = torch.exp(-((rows / 100) ** 2 + (columns / 130) ** 2)) * draws.uniform(-0.4, 0.9).clamp(min=0)
+    falloff = (rows / 170) ** 2 * draws.uniform(-0.8, 0.8).clamp(min=0)
     return signal.mul_((draws.field(170).mul_(draws.uniform(0, 0.35)) - far_from_coil - falloff).exp_())

@@ -1,7 +1,7 @@
-"""The recipe of a batch of synthetic scans."""
+"""The recipe of a batch of synthetic slices."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -12,23 +12,24 @@ from lungseg.training.synthesis.contrast import ct_signal, mr_signal
 from lungseg.training.synthesis.disease import add_distractions, sicken
 from lungseg.training.synthesis.draws import Draws
 from lungseg.training.synthesis.pose import pose
-from lungseg.training.synthesis.scanner import acquire, field_of_view, round_view
-from lungseg.training.synthesis.sources import Source
+from lungseg.training.synthesis.scanner import acquire, field_of_view
+from lungseg.training.synthesis.sources import Anatomy, Source
 
-CT_SHARE = 0.45
+CT_SHARE = 0.44
 
 
 @dataclass
-class Scans:
-    """Normalised scans with their labels, as `auto` views them.
+class Slices:
+    """Normalised slices with their labels, as `auto` views them.
 
     Attributes:
-        coarse: (B, D, H, W) images with 4 mm voxels.
-        lungs: (B, 2, D, H, W) the share of each voxel that is right and left lung.
-        seen: (B, D, H, W) whether a voxel is in the field of view.
-        fine, fine_lung: (B, D, 2H, 2W) the images, and the share that is either lung.
-        sign: (B,) 1 for CT and -1 for MR.
-        flipped: (B, 2) whether the head, and the front, point the wrong way.
+        coarse: (B, H, W) images with 4 mm pixels.
+        lungs: (B, 2, H, W) the share of each pixel that is right and left lung.
+        seen: (B, H, W) whether a pixel is in the field of view.
+        fine, fine_lung: (n, 2H, 2W) the first n images at 2 mm, and the share that is either lung.
+        sign: (B, 1, 1) 1 for CT and -1 for MR.
+        plane: (B, 1, 1) 0 for axial, 1 for coronal and 2 for sagittal.
+        upside_down: (B, 1, 1) 1 where the rows run the wrong way.
     """
 
     coarse: Tensor
@@ -37,26 +38,36 @@ class Scans:
     fine: Tensor
     fine_lung: Tensor
     sign: Tensor
-    flipped: Tensor
+    plane: Tensor
+    upside_down: Tensor
 
 
 @torch.no_grad()
 def synthesise(
-    sources: Sequence[Source], count: int, shape: tuple[int, int, int] = (80, 80, 96), upright: bool = False
-) -> Scans:
-    """`count` random scans of `shape` coarse voxels, on the sources' device and from torch's random stream."""
-    draws = Draws(count, (shape[0], 2 * shape[1], 2 * shape[2]), sources[0].maps.device)
-    anatomy, within, flipped = pose(sources, draws, upright)
-    anatomy, opacity = sicken(add_distractions(anatomy, draws), draws)
-    is_ct = draws.chance(CT_SHARE)
-    signal = mr_signal(anatomy, opacity, draws).lerp_(ct_signal(anatomy, draws), is_ct)
-    image = round_view(acquire(signal, is_ct, draws), is_ct, draws)
+    sources: Sequence[Source],
+    count: int,
+    planes: Sequence[float] = (0.42, 0.43, 0.15),
+    upright: bool = False,
+    shape: tuple[int, int] = (80, 96),
+) -> Slices:
+    """At least two random slices of `shape` coarse pixels, on the sources' device, from torch's random stream."""
+    draws = Draws(count, (2 * shape[0], 2 * shape[1]), sources[0].maps.device)
+    posed = pose(sources, draws, planes, upright)
+    anatomy, opacity = sicken(add_distractions(posed.anatomy, posed.plane, draws), draws)
+    seen = (posed.within & field_of_view(draws))[:, ::2, ::2]
 
-    seen = (within & field_of_view(draws))[..., ::2, ::2]
-    sample = torch.where(seen[:, ::2, ::2, ::2], image[:, ::2, ::4, ::4], torch.nan).flatten(1)
-    air, tissue = (level.nan_to_num(1, 0).view(-1, 1, 1, 1) for level in mr_levels(sample))
-    tissue = (tissue * draws.log_uniform(0.85, 1.15)).lerp(torch.ones_like(tissue), is_ct)
-    fine = normalise(image, air * (1 - is_ct), tissue)
+    is_ct = torch.randperm(count, device=draws.device) < round(CT_SHARE * count)
+    order = is_ct.argsort(descending=True)
+    ct, mr = order.tensor_split([round(CT_SHARE * count)])
+    of_ct, of_mr = replace(draws, count=len(ct)), replace(draws, count=len(mr))
+    fine = torch.empty_like(opacity)
+    fine[ct] = normalise(acquire(ct_signal(Anatomy(*(part[ct] for part in anatomy)), of_ct), True, of_ct), 0, 1)
+    image = acquire(mr_signal(Anatomy(*(part[mr] for part in anatomy)), opacity[mr], of_mr), False, of_mr)
+    air, tissue = mr_levels(torch.where(seen[mr, ::2, ::2], image[:, ::4, ::4], torch.nan).flatten(1))
+    # In use the levels come from the whole scan, so a slice of air is never raised to the level of tissue.
+    tissue = tissue.nan_to_num(1).clamp(min=0.35).view(-1, 1, 1) * of_mr.log_uniform(0.8, 1.25)
+    fine[mr] = normalise(image, air.nan_to_num(0, 0).view(-1, 1, 1) * of_mr.uniform(), tissue)
+
     lungs = torch.stack([F.avg_pool2d(lung, 2) * seen for lung in (anatomy.right, anatomy.left)], 1)
-    fine_lung = (anatomy.right + anatomy.left).clamp_(max=1)
-    return Scans(F.avg_pool2d(fine, 2) * seen, lungs, seen, fine, fine_lung, 2 * is_ct.flatten() - 1, flipped)
+    fine_lung, sign = (anatomy.right + anatomy.left).clamp_(max=1), 2.0 * is_ct.view(-1, 1, 1) - 1
+    return Slices(F.avg_pool2d(fine, 2) * seen, lungs, seen, fine, fine_lung, sign, posed.plane, posed.upside_down)

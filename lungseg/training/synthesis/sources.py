@@ -10,14 +10,14 @@ from lungseg.edges.filters import blur_matrix, gaussian_blur
 from lungseg.edges.pieces import stray_pieces
 from lungseg.errors import ScanError
 from lungseg.training.cases import Labelled
+from lungseg.training.synthesis.draws import PIXEL_MM
 
-PIXEL_MM = 2.0
 # Densities, with air at 0 and water at 1.
 LEAST_SOLID, SOFT_TISSUE = 0.82, 1.04
 
 
 class Anatomy(NamedTuple):
-    """Maps of one shape. All but `solid` run from 0 to 1.
+    """Maps of one shape. All but `solid` and `from_back_mm` run from 0 to 1.
 
     Attributes:
         fill: The share of a voxel that is not air.
@@ -28,6 +28,7 @@ class Anatomy(NamedTuple):
         body: The patient, without table or clothes.
         blood: The mediastinum and the lungs' vessels.
         belly: Where bowel may lie.
+        from_back_mm: How much lung lies behind a point.
     """
 
     fill: Tensor
@@ -38,15 +39,16 @@ class Anatomy(NamedTuple):
     body: Tensor
     blood: Tensor
     belly: Tensor
+    from_back_mm: Tensor
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """An `Anatomy` as channels (8, S, H, W), its extent (3,), and the lungs' centre (3,) from its own."""
+    """An `Anatomy` as channels (9, S, H, W), its extent (3,), and points (n, 3) of the lungs from its centre."""
 
     maps: Tensor
     extent_mm: Tensor
-    centre_mm: Tensor
+    points_mm: Tensor
 
     @classmethod
     def of(cls, case: Labelled, device: torch.device) -> "Source":
@@ -73,10 +75,13 @@ class Source:
         blood = (blur(between_lungs & (lung < 0.5), 4.0) * 1.5).clamp(max=1).maximum(lung)
         voxels = (lung > 0.5).nonzero().float()
         size = density.new_tensor(density.shape)
-        centre = voxels.mean(0) if len(voxels) else size / 2
-        base = voxels[len(voxels) // 4, 0] if len(voxels) else size[0]
+        voxels = voxels[:: len(voxels) // 4096 + 1] if len(voxels) else size[None] / 2
+        base = voxels[len(voxels) // 4, 0]
         low = torch.arange(len(lung), device=device)[:, None, None] < base
         belly = low & ~(lung > 0.5).cummax(0).values & (blur(body, 14.0) > 0.9)
-        maps = Anatomy(density / solid, solid, right, left, pleura, body, blood, blur(belly, 2.0) * (1 - pleura))
+        belly, from_back_mm = blur(belly, 2.0) * (1 - pleura), lung.flip(1).cumsum(1).flip(1) * PIXEL_MM
+        maps = Anatomy(density / solid, solid, right, left, pleura, body, blood, belly, from_back_mm)
         extent_mm = density.new_tensor([len(lung) * stack.spacing_mm[0], *stack.extent_mm])
-        return cls(torch.stack(list(maps)), extent_mm, ((centre + 0.5) / size - 0.5) * extent_mm)
+        # With the channels last in memory, one read fetches all the maps at a point.
+        packed = torch.stack(list(maps), -1).permute(3, 0, 1, 2)
+        return cls(packed, extent_mm, ((voxels + 0.5) / size - 0.5) * extent_mm)
