@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from unicodedata import normalize
 
 from lungseg.errors import LabelError
 from lungseg.io.files import PathLike, is_clutter, split_name, walk
@@ -44,7 +45,14 @@ def find_cases(root: PathLike, subjects_csv: PathLike | None = None, *, need_lab
         return cases
     with reading(subjects_csv, LabelError):
         rows = _read_subjects(Path(subjects_csv))
-        return [replace(case, subject=_subject(case, root, rows)) for case in cases]
+        cases = [replace(case, subject=_subject(case, root, rows)) for case in cases]
+        # Two spellings of one person would put that person on both sides of a split.
+        spellings: dict[str, str] = {}
+        for case in cases:
+            other = spellings.setdefault(normalize("NFKC", case.subject).casefold(), case.subject)
+            if other != case.subject:
+                raise LabelError(f"the subjects {other} and {case.subject} look like one; spell them alike")
+        return cases
 
 
 def _case_folders(root: Path) -> list[Case]:

@@ -108,7 +108,9 @@ def _is_label_map(sample: Sample, doubted: bool) -> bool:
     marked = values[values > 0]
     if not len(marked) or marked.min() == marked.max() or marked.max() <= 2:
         return True
-    return not doubted and marked.max() <= 255 and bool(sample.flat[values > 0].mean() > 0.75)
+    # The highest value is left out, since an image that was windowed to 8 bits is flat there too.
+    flat = sample.flat[(values > 0) & (values < marked.max())]
+    return not doubted and marked.max() <= 255 and bool(flat.mean() > 0.75)
 
 
 def _share(values: np.ndarray, low: float, high: float = np.inf) -> float:

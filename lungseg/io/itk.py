@@ -20,6 +20,12 @@ from lungseg.io.volume import LPS_TO_RAS, SIDE_COLOURS, Volume, check_size, colo
 _STATES_ORIENTATION = re.compile(
     rb"^(space: *(left|right|RAS|LAS|LPS)|(TransformMatrix|Orientation|Rotation) *=)", re.M | re.I
 )
+# For MetaImage and for NRRD. The group is the name of the file that holds the voxels.
+_END_OF_HEADER = (re.compile(rb"^ElementDataFile *= *(.*?) *\r?\n", re.M), re.compile(rb"\n\r?\n()"))
+_DEFLATED = re.compile(rb"^(CompressedData *= *[t1]|encoding: *gz)", re.M | re.I)
+_SKIPS_BYTES = re.compile(rb"^(HeaderSize|(byte|line) ?skip:|data ?file:)", re.M | re.I)
+_BIG_ENDIAN = re.compile(rb"^(\w+ByteOrderMSB *= *[t1]|endian: *big)", re.M | re.I)
+_ZLIB_OR_GZIP = 47
 
 
 def read_itk(path: Path) -> list[Volume]:
@@ -29,41 +35,53 @@ def read_itk(path: Path) -> list[Volume]:
     with path.open("rb") as file:
         header = file.read(1 << 16)
     reader.ReadImageInformation()
-    bytes_each = sitk.GetArrayViewFromImage(sitk.Image([1, 1], reader.GetPixelID(), 1)).itemsize
-    check_size((*reader.GetSize(), reader.GetNumberOfComponents()), bytes_each)
-    if reader.GetImageIO() == "MetaImageIO":
-        _check_stream(path, header, math.prod(reader.GetSize()) * reader.GetNumberOfComponents() * bytes_each)
-    oriented = reader.GetDimension() > 2 and bool(_STATES_ORIENTATION.search(header))
-    return [replace(volume, oriented=oriented) for volume in from_itk(reader.Execute())]
+    dtype = sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID(), 1)).dtype
+    shape, components = reader.GetSize(), reader.GetNumberOfComponents()
+    check_size((*shape, components), dtype.itemsize)
+    oriented = len(shape) > 2 and bool(_STATES_ORIENTATION.search(header))
+    voxels = _inflated(path, header, math.prod(shape) * components, dtype)
+    if voxels is None or components > 1:
+        return [replace(volume, oriented=oriented) for volume in from_itk(reader.Execute())]
+    return [Volume(frame, _affine(reader), oriented) for frame in split_frames(voxels.reshape(shape, order="F"))]
 
 
-def _check_stream(path: Path, header: bytes, size: int) -> None:
-    """Inflate a MetaImage's voxels once beforehand, since ITK passes on a damaged stream as if whole."""
-    found = re.search(rb"^ElementDataFile *= *(.*?) *\r?\n", header, re.M)
-    if not found or not re.search(rb"^CompressedData *= *[Tt1]", header[: found.start()], re.M):
-        return
-    local = found[1].upper() == b"LOCAL"
-    stream = isal_zlib.decompressobj()
-    with (path if local else path.parent / os.fsdecode(found[1])).open("rb") as file:
-        file.seek(found.end() if local else 0)
-        while size >= 0 and not stream.eof and (block := file.read(1 << 14)):
-            size -= len(stream.decompress(block))
-    if size or not stream.eof:
+def _inflated(path: Path, header: bytes, count: int, dtype: np.dtype) -> np.ndarray | None:
+    """The voxels, if they are deflated. ITK is slower at this, and passes on a damaged stream as if whole."""
+    end = _END_OF_HEADER[header.startswith(b"NRRD")].search(header)
+    fields = header[: end.start()] if end else b""
+    if not end or not _DEFLATED.search(fields) or _SKIPS_BYTES.search(fields):
+        return None
+    local = end[1].upper() in (b"", b"LOCAL")
+    data, filled, stream = np.empty(count * dtype.itemsize, np.uint8), 0, isal_zlib.decompressobj(_ZLIB_OR_GZIP)
+    with (path if local else path.parent / os.fsdecode(end[1])).open("rb") as file:
+        file.seek(end.end() if local else 0)
+        while not stream.eof and (packed := file.read(1 << 16)):
+            block = np.frombuffer(stream.decompress(packed), np.uint8)
+            data[filled : filled + len(block)] = block
+            filled += len(block)
+    if filled != len(data) or not stream.eof:
         raise ScanError("it is truncated or corrupt: its voxels do not fit its header; copy it again")
+    return data.view(dtype.newbyteorder(">" if _BIG_ENDIAN.search(fields) else "<")).astype(dtype, copy=False)
 
 
 def from_itk(image: Any) -> list[Volume]:
-    dimensions, components = image.GetDimension(), image.GetNumberOfComponentsPerPixel()
+    solid, components = image.GetDimension() > 2, image.GetNumberOfComponentsPerPixel()
     array = np.asarray(_Pixels(image)).T
     if components > 1:
         if components in (3, 4) and array.dtype == np.uint8 and not image.HasMetaDataKey("Segment0_Layer"):
             raise colour_error()
-        array = np.moveaxis(array if dimensions > 2 else array[..., None], 0, -1)
+        array = np.moveaxis(array if solid else array[..., None], 0, -1)
+    return [Volume(frame, _affine(image), solid, borrowed=True) for frame in split_frames(array)]
+
+
+def _affine(image: Any) -> np.ndarray:
+    """Of an image, or of a reader that has read a header."""
+    dimensions = image.GetDimension()
     space = min(dimensions, 3)
     axes = np.reshape(image.GetDirection(), (dimensions, dimensions)) * image.GetSpacing()
     affine = np.eye(4)
     affine[:space, :space], affine[:space, 3] = axes[:space, :space], image.GetOrigin()[:space]
-    return [Volume(frame, LPS_TO_RAS @ affine, space == 3, borrowed=True) for frame in split_frames(array)]
+    return LPS_TO_RAS @ affine
 
 
 def write_itk(path: Path, labels: np.ndarray, grid: Grid, description: str = "") -> None:

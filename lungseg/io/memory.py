@@ -27,7 +27,10 @@ def from_memory(image: Any, affine: Any = None) -> list[Volume]:
         )
     array, oriented = _to_numpy(image), True
     is_meta = hasattr(image, "meta") and hasattr(image, "affine")
-    if array.ndim == 4 and (array.shape[0] == 1 or (is_meta and array.shape[3] > 1)):
+    # MONAI puts the channel first, except in an image that has only been loaded.
+    as_loaded = is_meta and tuple(map(int, np.ravel(image.meta.get("spatial_shape", ())))) == array.shape[:3]
+    single = array.shape[:1] == (1,)
+    if not as_loaded and {3: single and is_meta, 4: single or is_meta}.get(array.ndim):
         array = np.moveaxis(array, 0, -1)
     elif array.ndim == 5 and array.shape[:2] == (1, 1):
         array = array[0, 0]

@@ -99,7 +99,8 @@ def _partner(path: Path, half: str) -> Path:
 
 
 def _parse_header(block: bytes, paired: bool) -> Any:
-    for kind in (nibabel.Nifti2Header, nibabel.Nifti1Header, *[nibabel.Spm99AnalyzeHeader] * paired):
+    kinds: list[Any] = [nibabel.Nifti2Header, nibabel.Nifti1Header, nibabel.Spm99AnalyzeHeader]
+    for kind in kinds if paired else kinds[:2]:
         if kind.may_contain_header(block):
             return kind(block[: kind.sizeof_hdr], check=False)
     raise ScanError("it does not start with a NIfTI or Analyze header; check its format, or export it again")

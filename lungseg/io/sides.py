@@ -32,7 +32,7 @@ def split_sides(mask: np.ndarray, grid: Grid, scan: Scan | None = None) -> np.nd
     import cc3d
 
     points = marked_points(mask, grid)
-    right = np.mean(points[:, 0] > _midline_mm(grid, scan))
+    right = float(np.mean(points[:, 0] > _midline_mm(grid, scan)))
     across = 1 - OWN_SIDE < right < OWN_SIDE
     width_mm, *others_mm = np.ptp(points, axis=0)
     steps = coarse_steps(grid)

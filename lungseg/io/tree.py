@@ -58,7 +58,7 @@ def _probe(files: list[Path]) -> tuple[list[Path], str | None]:
         return [], None
     from lungseg.io.dicom.files import Member, read_header
 
-    volumes = []
+    volumes: list[Path] = []
     for file in files:
         try:
             header = read_header(Member(file))

@@ -79,14 +79,21 @@ def split_frames(array: np.ndarray) -> list[np.ndarray]:
 
 @contextmanager
 def reading(name: object, kind: type[LungsegError] = ScanError) -> Iterator[None]:
+    """`naming`, without the format libraries' warnings, which can quote a patient's name."""
+    with naming(name, kind), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pydicom|nibabel|highdicom")
+        yield
+
+
+@contextmanager
+def naming(name: object, kind: type[LungsegError] = ScanError) -> Iterator[None]:
     """Put `name` before each error, and raise it as `kind`.
 
-    Format libraries meet damaged bytes with almost any type of exception, so all are caught. Their texts and
-    warnings can quote header values, such as a patient's name, so those are not passed on.
+    Format libraries meet damaged bytes with almost any type of exception, so all are caught. Their texts can
+    quote header values, so only the type is passed on.
     """
     try:
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.filterwarnings("ignore", module="pydicom|nibabel|highdicom")
+        with np.errstate(all="ignore"):
             yield
     except LungsegError as error:
         raise kind(f"{name}: {error}") from error.__cause__

@@ -6,6 +6,7 @@ import struct
 import tracemalloc
 import zipfile
 
+import pydicom
 import pytest
 
 from benchmarks.corruptions import corruptions
@@ -93,3 +94,17 @@ def test_a_member_outside_the_zips_folder_is_refused(name, tmp_path):
 def test_seeded_corruptions_are_read_or_refused(tmp_path):
     outcomes = [outcome for _, outcome, _ in corruptions(150, tmp_path)]
     assert set(outcomes) == {"read", "refused"}
+
+
+@pytest.mark.parametrize("form", ["dicom_jpeg_lossless", "dicom_jpeg_ls"])
+@pytest.mark.parametrize(
+    "damage", [lambda frame: frame[:600], lambda frame: frame.replace(b"\0\x20\0\x28", b"\xf0" * 4, 1)]
+)
+def test_a_cut_or_oversized_stream_in_a_whole_file_is_refused(form, damage, tmp_path):
+    path = FORMS[form](b.chest()[0], tmp_path)
+    dataset = pydicom.dcmread(path)
+    frames = pydicom.encaps.generate_frames(dataset.PixelData, number_of_frames=12)
+    dataset.PixelData = pydicom.encaps.encapsulate([damage(frame) for frame in frames])
+    dataset.save_as(path)
+    with pytest.raises(ScanError, match="compressed pixels"):
+        read_scan(path)

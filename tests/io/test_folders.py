@@ -98,6 +98,7 @@ def test_subject_tables(text, tmp_path):
         ("case,subject\n01,a\n", "no subject for the case b"),
         ("case,subject\n01,a\nb,\n", "no subject for the case b"),
         ("case,subject\n01,a\nb,a\nb,c\n", "subjects a, c"),
+        ("case,subject\n01,Ann\nb,ann\n", "look like one"),
         ("01,a\nb,c\n", "no header"),
         ("case,subject\n01,é\n", "UTF-8"),
     ],

@@ -85,6 +85,11 @@ def test_a_label_map_is_refused(table):
         read(np.array(table)[b.chest()[1]])
 
 
+def test_ct_scaled_to_8_bits_is_no_label_map():
+    voxels = ((b.chest()[0].voxels.clip(-950, -200) + 950) * (255 / 750)).astype(np.uint8)
+    assert read(voxels).modality == "mr"
+
+
 def test_pet_is_refused():
     ct, _ = b.chest()
     uptake = (ct.voxels > -500) * np.random.default_rng(0).gamma(8, 0.1, ct.grid.shape)

@@ -1,5 +1,7 @@
 """Written masks, as other programs read them."""
 
+import pickle
+
 import nibabel
 import numpy as np
 import pydicom
@@ -91,7 +93,7 @@ def test_seg_frames_lie_on_their_source_slices(grid, tmp_path):
     assert (seg.PatientName, seg.PatientID) == (b.PATIENT_NAME, b.PATIENT_ID)
 
 
-@pytest.mark.parametrize("grid", sorted(set(GRIDS) - {"tilted"}))
+@pytest.mark.parametrize("grid", sorted(set(GRIDS) - {"tilted"}))  # dcmqi has no sheared grids
 def test_dcmqi_reads_the_seg(grid, tmp_path):
     scan, labels = from_dicom(tmp_path, **GRIDS[grid])
     write_mask(tmp_path / "m.seg.dcm", labels, scan)
@@ -131,7 +133,7 @@ def test_plastimatch_reads_the_rtstruct(grid, tmp_path):
 )
 def test_dicom_masks_of_untidy_sources_are_valid(name, form, tmp_path):
     clean, labels = b.chest(tilt=10)
-    scan = read_scan(FORMS[form](clean, tmp_path))
+    scan = pickle.loads(pickle.dumps(read_scan(FORMS[form](clean, tmp_path))))
     write_mask(tmp_path / name, labels, scan, description="lungseg auto")
     np.testing.assert_array_equal(read_label(tmp_path / name, scan.grid, scan=scan), labels)
     report = b.run("dciodvfy", tmp_path / name).stderr

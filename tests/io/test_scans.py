@@ -1,6 +1,7 @@
 """Image files and in-memory images."""
 
 import gc
+import gzip
 import json
 import subprocess
 import sys
@@ -168,6 +169,7 @@ def test_in_memory_images(tmp_path):
     assert as_scan(scan, modality="mr").modality == "mr"
     with pytest.raises(ScanError, match="--orientation"):
         as_scan(MetaTensor(tensor[None]))
+    assert as_scan(MetaTensor(tensor[None, :, :, 6], affine=torch.from_numpy(affine))).grid.shape == (40, 32, 1)
 
 
 def test_the_callers_voxels_are_shared_but_never_changed():
@@ -243,3 +245,14 @@ for path in {paths!r}:
 assert not {{"torch", "SimpleITK", "highdicom", "scipy.ndimage"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_big_endian_nrrd_in_ras(tmp_path):
+    scan, _ = b.chest()
+    *axes, origin = (f"({x},{y},{z})" for x, y, z in scan.grid.affine[:3].T)
+    header = (
+        "NRRD0004\ntype: short\ndimension: 3\nspace: right-anterior-superior\nsizes: 40 32 12\nendian: big\n"
+        f"space directions: {' '.join(axes)}\nspace origin: {origin}\nencoding: gzip\n\n"
+    )
+    (tmp_path / "scan.nrrd").write_bytes(header.encode() + gzip.compress(scan.voxels.astype(">i2").tobytes("F")))
+    b.assert_same(read_scan(tmp_path / "scan.nrrd"), scan)

@@ -4,6 +4,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -14,10 +15,12 @@ from pydicom.filereader import read_partial
 
 from lungseg.errors import ScanError
 from lungseg.io.files import is_clutter, split_name, walk
-from lungseg.io.volume import MAX_BYTES, MAX_FILES, reading
+from lungseg.io.volume import MAX_BYTES, MAX_FILES, naming
 
 MANUFACTURER = "lungseg"
 _PIXEL_DATA = 0x7FE00010
+# The records of a DICOMDIR and the references of an RTSTRUCT are slow to parse, and no pixels follow them.
+_LONG_LISTS = (0x00041220, 0x30060010, 0x30060020)
 # No element before the pixels is larger in a real file; a damaged length would have that much allocated.
 _MAX_ELEMENT_BYTES = 1 << 28
 _UNDEFINED_LENGTH = 0xFFFFFFFF
@@ -34,6 +37,10 @@ class Member:
     def open(self) -> IO[bytes]:
         return self.archive.open(self.info) if self.archive and self.info else self.path.open("rb")
 
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        """A scan can be pickled, and by then its zip is closed."""
+        return Member, (self.path,)
+
 
 @dataclass(frozen=True, eq=False)
 class Header:
@@ -48,37 +55,37 @@ class Header:
         value = self.dataset.get(keyword)
         return "" if value is None else str(value).strip()
 
-    @property
+    @cached_property
     def syntax(self) -> uid.UID:
         if stated := self.dataset.file_meta.get("TransferSyntaxUID"):
             return uid.UID(stated)
         return uid.ImplicitVRLittleEndian if self.dataset.original_encoding[0] else uid.ExplicitVRLittleEndian
 
-    @property
+    @cached_property
     def sop_class(self) -> uid.UID:
         return uid.UID(self.text("SOPClassUID") or self.dataset.file_meta.get("MediaStorageSOPClassUID") or "")
 
-    @property
+    @cached_property
     def modality(self) -> str:
         kind = self.sop_class.name
         return self.text("Modality") or next((code for code in ("CT", "MR") if f"{code} Image" in kind), "")
 
-    @property
+    @cached_property
     def frame_count(self) -> int:
         return int(self.dataset.get("NumberOfFrames") or 1)
 
-    @property
+    @cached_property
     def is_scan(self) -> bool:
         """An image of the patient, in any modality; not a mask, a dose map or a captured screen."""
         placed = "ImagePositionPatient" in self.dataset or "PerFrameFunctionalGroupsSequence" in self.dataset
         captured = "Secondary Capture" in self.sop_class.name and not placed
         return self.offset is not None and self.modality not in ("SEG", "RTDOSE") and not captured
 
-    @property
+    @cached_property
     def is_scout(self) -> bool:
         return "LOCALIZER" in self.text("ImageType").upper()
 
-    @property
+    @cached_property
     def is_from_lungseg(self) -> bool:
         return self.text("Manufacturer") == MANUFACTURER and self.modality in ("SEG", "RTSTRUCT")
 
@@ -127,13 +134,14 @@ def read_header(member: Member) -> Header | None:
     pixels: dict[str, Any] = {}
 
     def at_pixels(tag: int, _vr: str | None, length: int) -> bool:
+        tag = int(tag)  # pydicom's own tags compare slowly
         if tag == _PIXEL_DATA:
             pixels.update(offset=file.tell(), length=length)
         elif _MAX_ELEMENT_BYTES < length < _UNDEFINED_LENGTH:
             raise ValueError("an element is too long")
-        return tag == _PIXEL_DATA
+        return tag == _PIXEL_DATA or tag in _LONG_LISTS
 
-    with reading(member.path.name), member.open() as file:
+    with naming(member.path.name), member.open() as file:
         start = file.read(132)
         if not start and split_name(member.path)[1] == ".dcm":
             raise ScanError("the file is empty; copy it again")

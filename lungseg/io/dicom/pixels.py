@@ -1,6 +1,8 @@
 """The stored values of DICOM slices."""
 
 import io
+import re
+import struct
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,12 +14,22 @@ from pydicom.encaps import encapsulate, generate_frames
 
 from lungseg.errors import ScanError
 from lungseg.io.dicom.files import Header, read_whole
-from lungseg.io.volume import colour_error, reading
+from lungseg.io.volume import colour_error, naming
 
 _PIXEL_MODULE = (
     *("Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "PixelRepresentation"),
     "PhotometricInterpretation",
 )
+_DECODABLE = (
+    *uid.JPEGTransferSyntaxes,
+    *uid.JPEGLSTransferSyntaxes,
+    uid.JPEG2000Lossless,
+    uid.JPEG2000,
+    uid.RLELossless,
+)
+# Markers of the JPEG family. A frame's length and precision come before its size.
+_START_OF_FRAME = rb"\xff[\xc0-\xc3\xf7]..."
+_END_OF_IMAGE = b"\xff\xd9"
 
 
 def stored_type(header: Header) -> np.dtype:
@@ -29,13 +41,12 @@ def stored_type(header: Header) -> np.dtype:
 
 def read_planes(header: Header, indices: Sequence[int]) -> Iterator[np.ndarray]:
     """Stored values (rows, columns) of a file's frames `indices`, which rise."""
-    with reading(header.member.path.name):
+    with naming(header.member.path.name):
         dtype = stored_type(header)
         spare_bits = 8 * dtype.itemsize - (header.dataset.get("BitsStored") or 8 * dtype.itemsize)
-        planes = list((_decoded if header.syntax.is_encapsulated else _native)(header, indices, dtype))
-    for plane in planes:
-        # The unused high bits may hold anything; shifting back restores the sign.
-        yield (plane << spare_bits) >> spare_bits if spare_bits > 0 else plane
+        for plane in (_decoded if header.syntax.is_encapsulated else _native)(header, indices, dtype):
+            # The unused high bits may hold anything; shifting back restores the sign.
+            yield (plane << spare_bits) >> spare_bits if spare_bits > 0 else plane
 
 
 def _native(header: Header, indices: Sequence[int], dtype: np.dtype) -> Iterator[np.ndarray]:
@@ -55,9 +66,12 @@ def _native(header: Header, indices: Sequence[int], dtype: np.dtype) -> Iterator
 
 
 def _decoded(header: Header, indices: Sequence[int], dtype: np.dtype) -> Iterator[np.ndarray]:
+    if header.syntax not in _DECODABLE:
+        raise ScanError(f"its compression, {header.syntax.name}, is not supported; export it uncompressed")
     data = read_whole(header.member).PixelData
     frames = list(generate_frames(data, number_of_frames=header.frame_count))
     for index in indices:
+        _check_stream(frames[index], header)
         # One frame with no rescale or inversion for the decoder to apply.
         bare = Dataset()
         bare.file_meta = FileMetaDataset()
@@ -68,6 +82,16 @@ def _decoded(header: Header, indices: Sequence[int], dtype: np.dtype) -> Iterato
         bare.add_new("PixelData", "OB", encapsulate([frames[index]]))
         plane = _with_itk(bare) if header.syntax in uid.JPEGTransferSyntaxes else bare.pixel_array
         yield plane.reshape(bare.Rows, bare.Columns).astype(dtype, copy=False)
+
+
+def _check_stream(frame: bytes, header: Header) -> None:
+    """Decoders fill in a cut JPEG stream or hang on it, and take whatever memory the stream asks for."""
+    if header.syntax == uid.RLELossless:
+        return
+    size = re.escape(struct.pack(">HH", header.dataset.Rows, header.dataset.Columns))
+    sized = header.syntax in uid.JPEG2000TransferSyntaxes or re.search(_START_OF_FRAME + size, frame, re.S)
+    if not sized or _END_OF_IMAGE not in frame[-16:]:
+        raise ScanError("its compressed pixels are truncated or corrupt; copy or export it again")
 
 
 def _with_itk(bare: Dataset) -> np.ndarray:

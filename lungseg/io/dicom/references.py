@@ -27,9 +27,10 @@ def source_images(source: Source) -> dict[Header, Dataset]:
     images = {}
     for header in dict.fromkeys(one.header for one in source.slices):
         image = images[header] = Dataset({element.tag: copy(element) for element in header.dataset.elements()})
-        image.set_original_encoding(*header.dataset.original_encoding, header.dataset.original_character_set)
+        implicit, little = header.syntax.is_implicit_VR, header.syntax.is_little_endian
+        image.set_original_encoding(implicit, little, header.dataset.original_character_set)
         image.file_meta = header.dataset.file_meta
-        image.update({keyword: "" for keyword in _MAY_BE_EMPTY if keyword not in image} | shared)
+        image.update(item(**{keyword: "" for keyword in _MAY_BE_EMPTY if keyword not in image}, **shared))
         image.SOPClassUID = header.sop_class or storage
         image.SOPInstanceUID = header.text("SOPInstanceUID") or uid.generate_uid()
     return images
@@ -65,5 +66,6 @@ def identity(description: str) -> dict[str, Any]:
 
 def item(**attributes: Any) -> Dataset:
     dataset = Dataset()
-    dataset.update(attributes)
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
     return dataset

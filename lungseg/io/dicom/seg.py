@@ -29,14 +29,12 @@ def write_seg(path: Path, labels: np.ndarray, scan: Scan, description: str) -> N
             float(first.get("SliceThickness") or first.thickness_mm),
             scan.grid.voxel_ml * 1000 / first.spacing_mm.prod(),
         )
-        order, placement = np.arange(len(slices)), {}
+        order, positions = np.arange(len(slices)), None
         if first.header.frame_count > 1:
             order = np.argsort([one.index for one in slices])
             if len(images) > 1 or len(slices) < first.header.frame_count:
                 # Frames of the source and of the mask do not pair up, so the mask states its own places.
-                placement["plane_positions"] = [
-                    highdicom.PlanePositionSequence("PATIENT", slices[at].position.tolist()) for at in order
-                ]
+                positions = [highdicom.PlanePositionSequence("PATIENT", slices[at].position.tolist()) for at in order]
         segmentation = highdicom.seg.Segmentation(
             list(images.values())[: 1 if first.header.frame_count > 1 else None],
             labels.T[planes[order]],
@@ -46,7 +44,7 @@ def write_seg(path: Path, labels: np.ndarray, scan: Scan, description: str) -> N
             plane_orientation=highdicom.PlaneOrientationSequence("PATIENT", first.cosines.ravel().tolist()),
             omit_empty_frames=False,
             content_label="LUNGS",
-            **placement,
+            plane_positions=positions,
             **identity(description),
         )
         # highdicom prefers the source's values, even where they are empty or name the wrong series.

@@ -14,7 +14,7 @@ from lungseg.io.dicom.slices import SAME_POSITION_MM, Slice, slices_of
 from lungseg.io.dicom.stacking import stack
 from lungseg.io.files import IMAGES, split_name
 from lungseg.io.intensities import check_modality
-from lungseg.io.volume import Volume, check_size, reading
+from lungseg.io.volume import Volume, check_size, naming
 
 # What tells apart the images at one position, in the order in which frames are sorted.
 _FRAME_TAGS = (
@@ -39,7 +39,8 @@ def read_dicom(path: Path, series: str | None = None) -> list[Volume]:
 
 def _usable(headers: list[Header], members: list[Member]) -> list[Header]:
     """The grey images that may be CT or MR; if there are none, an error that says what there is."""
-    usable, refusals = [], []
+    usable: list[Header] = []
+    refusals: list[tuple[bool, int, ScanError]] = []
     for header in headers:
         try:
             check_modality(header.modality)
@@ -75,7 +76,7 @@ def _stacks(headers: list[Header], decisions: list[str]) -> list[list[Slice]]:
         alone = not uid or (lengths[uid] == 1 and sizes[uid] < 4 and header.frame_count == 1)
         name = tuple(map(header.text, ("PatientID", "SeriesNumber", "SeriesDescription"))) if alone else uid
         stacks = groups.setdefault((name, header.modality, header.is_scout), [])
-        with reading(header.member.path.name):
+        with naming(header.member.path.name):
             for one in slices_of(header):
                 home = next((slices for slices in stacks if one.stacks_with(slices[0])), None)
                 if home is None:

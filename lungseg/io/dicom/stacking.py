@@ -1,11 +1,13 @@
 """Puts parallel slices on a regular grid, each at its true position."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import groupby
 
 import numpy as np
 
 from lungseg.errors import ScanError
+from lungseg.io.dicom.files import Header
 from lungseg.io.dicom.pixels import read_planes, stored_type
 from lungseg.io.dicom.slices import Slice
 from lungseg.io.intensities import to_int16
@@ -16,6 +18,7 @@ JITTER_MM = 0.11
 JITTER_STEPS = 0.05
 # Filling gaps may multiply the number of slices by this much.
 MAX_GROWTH = 8
+_MAX_THREADS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,12 +81,20 @@ def stack(slices: list[Slice], decisions: list[str]) -> Volume:
     between = np.empty((np.count_nonzero(planes % 1), *first.shape), dtype)
     spare = iter(between)
     homes = {one: next(spare) if plane % 1 else voxels[int(plane)] for one, plane in zip(slices, planes)}
-    for header, group in groupby(sorted(slices, key=_file_order), lambda one: one.header):
-        frames = list(group)
-        for one, plane in zip(frames, read_planes(header, [one.index for one in frames])):
+
+    def read(frames: list[Slice]) -> None:
+        for one, plane in zip(frames, read_planes(frames[0].header, [one.index for one in frames])):
             if not shared:
                 plane = plane.astype(np.float32) * scales[one][0] + scales[one][1]
             homes[one][:] = to_int16(plane) if is_ct and not shared else plane
+
+    files: dict[Header, list[Slice]] = {}
+    for one in sorted(slices, key=lambda one: one.index):
+        files.setdefault(one.header, []).append(one)
+    # Inflating and decoding release the interpreter's lock. Plain files are read faster in one thread.
+    packed = first.header.member.archive or first.header.syntax.is_compressed
+    with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
+        list((pool.map if packed else map)(read, files.values()))
     for index in np.setdiff1d(np.arange(count), planes).astype(int):
         above = int(np.searchsorted(planes, index))
         share = (index - planes[above - 1]) / (planes[above] - planes[above - 1])
@@ -93,10 +104,6 @@ def stack(slices: list[Slice], decisions: list[str]) -> Volume:
     decisions = [*decisions, *_describe(slices, affine, planes)]
     source = Source(slices, planes) if first.placed else None
     return Volume(voxels.T, affine, first.placed, slope, intercept, first.header.modality, tuple(decisions), source)
-
-
-def _file_order(one: Slice) -> tuple[int, int]:
-    return id(one.header), one.index
 
 
 def _describe(slices: list[Slice], affine: np.ndarray, planes: np.ndarray) -> list[str]:
