@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lungseg.edges.filters import dilate
 from lungseg.edges.morphology import between, components, look_up, shrink
+from lungseg.stack import chunks
 
 # The air in the room is darker than this. Even emphysematous lung is mostly not.
 ROOM_HU = -960.0
@@ -38,6 +39,13 @@ def inner_air(hu: Tensor, level_hu: float, body: Tensor) -> tuple[Tensor, Tensor
     Touching the image's border decides nothing, because a tight field of view cuts the lungs open. What counts
     is having the body on both sides, and being denser than the room.
     """
+    sure, possible = torch.empty_like(body), torch.empty_like(body)
+    for part in chunks(len(hu), hu[0].numel(), hu.device):
+        sure[part], possible[part] = _judge_slices(hu[part], level_hu, body[part])
+    return sure, possible
+
+
+def _judge_slices(hu: Tensor, level_hu: float, body: Tensor) -> tuple[Tensor, Tensor]:
     flanked = between(body, 1) | between(body, 2)
     # Padding is what is darkest and perfectly flat. It would join a lung that it cuts to the room.
     padding = (hu < -999) & ~flanked

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from lungseg.edges.air import solid_lung, sort_air
 from lungseg.edges.morphology import bounds
@@ -62,11 +61,15 @@ def rough_lungs(stack: Stack, air: Air, level_hu: float | None = None) -> tuple[
 
 def _average(slices: Tensor, group: int) -> Tensor:
     """The means of runs of `group` slices; the last run may be shorter."""
-    return F.avg_pool2d(slices.flatten(1)[None], (group, 1), ceil_mode=True).view(-1, *slices.shape[1:])
+    means = slices[::group].clone()
+    for offset in range(1, group):
+        means[: len(slices[offset::group])].lerp_(slices[offset::group], 1 / (offset + 1))
+    return means
 
 
 def _separate(lungs: Tensor, air: Tensor, group: int) -> Tensor:
     """Undo the averaging. Where the thick slices on either side disagree, a thin one's own air decides."""
     place = (torch.arange(len(air), device=air.device) + 0.5) / group - 0.5
     before, after = (lungs[index.long().clamp(0, len(lungs) - 1)] for index in (place.floor(), place.ceil()))
-    return torch.maximum(before, after) * ((before == after) | air)
+    keep = (before == after).logical_or_(air)
+    return before.clamp_(min=after).mul_(keep)

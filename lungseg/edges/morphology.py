@@ -15,19 +15,21 @@ _RADIUS = 120
 
 def grow(mask: Tensor, radius_mm: float, spacing_mm: Sequence[float]) -> Tensor:
     """Dilate by a ball, through a separable distance transform that looks no further than the radius."""
-    squared = (~mask).to(torch.uint8) * (_RADIUS + 1)
+    squared = (~mask).view(torch.uint8).mul_(_RADIUS + 1)
+    before, further = torch.empty_like(squared), torch.empty_like(squared)
     for axis, step_mm in enumerate(spacing_mm):
-        before, size = squared.clone(), mask.shape[axis]
+        size = mask.shape[axis]
+        before.copy_(squared)
         for shift in range(1, min(int(radius_mm / step_mm), size - 1) + 1):
-            further = before + round(_RADIUS * (shift * step_mm / radius_mm) ** 2)
+            torch.add(before, round(_RADIUS * (shift * step_mm / radius_mm) ** 2), out=further)
             for to, source in ((0, shift), (shift, 0)):
                 squared.narrow(axis, to, size - shift).clamp_(max=further.narrow(axis, source, size - shift))
-    return squared <= _RADIUS
+    return squared.le_(_RADIUS).view(torch.bool)
 
 
 def shrink(mask: Tensor, radius_mm: float, spacing_mm: Sequence[float]) -> Tensor:
     """Erode by a ball. The volume's border does not erode."""
-    return ~grow(~mask, radius_mm, spacing_mm)
+    return grow(~mask, radius_mm, spacing_mm).logical_not_()
 
 
 def close(mask: Tensor, radius_mm: float, spacing_mm: Sequence[float]) -> Tensor:
