@@ -46,6 +46,14 @@ class Settings:
         return dataclasses.replace(self, **values)
 
 
+def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted names."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
 def _check(name: str, value: Any, hint: Any, limits: Mapping[str, Any]) -> None:
     kinds = get_args(hint) if isinstance(hint, UnionType) else (hint,)
     kinds = tuple(getattr(kind, "__origin__", kind) for kind in kinds)

@@ -10,7 +10,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from lungseg.cli.evaluate import Row, read_truth, report, score_rows
-from lungseg.cli.launch import flattened, key_of, launch, parse, plain, values_of
+from lungseg.cli.launch import key_of, launch, parse, plain, values_of
 from lungseg.cli.rank import save_job
 from lungseg.cli.segment import segment_cohort
 from lungseg.errors import LabelError, ScanError, SettingError
@@ -21,7 +21,7 @@ from lungseg.io.tree import LABEL_NAME
 from lungseg.methods.registry import METHODS, settings_for
 from lungseg.report.tables import printable
 from lungseg.segmenter import Segmenter
-from lungseg.settings import Settings, setting
+from lungseg.settings import Settings, flattened, setting
 
 # The `method` group: each method, and each preset of one.
 CHOICES = {preset or method: (method, preset) for method in METHODS for preset in (None, *METHODS[method].PRESETS)}

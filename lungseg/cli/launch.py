@@ -23,6 +23,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from lungseg.errors import LungsegError, SettingError
 from lungseg.io.files import check_output
+from lungseg.settings import flattened
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -59,15 +60,6 @@ def key_of(override: str) -> str:
 def plain(config: DictConfig) -> dict[str, Any]:
     values: Any = OmegaConf.to_container(config, resolve=True)
     return values
-
-
-def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings under dotted names."""
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        name = f"{prefix}{key}"
-        flat |= flattened(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
-    return flat
 
 
 def nested(changes: Mapping[str, Any]) -> DictConfig:

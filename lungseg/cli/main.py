@@ -56,6 +56,15 @@ def parser() -> argparse.ArgumentParser:
     rank = commands.add_parser("rank", help="rank the jobs of a sweep, and print the best settings")
     rank.add_argument("sweep", type=Path, metavar="SWEEP", help="the sweep's folder")
     rank.add_argument("--csv", type=Path, metavar="FILE", help="also write the ranking here")
+
+    tables = commands.add_parser("tables", help="run Middleton and Damper's Tables 1 to 6 on labelled scans")
+    add = tables.add_argument
+    add("folder", metavar="DIR", help="labelled cases, as for train")
+    add("-o", "--output", type=Path, default=Path("runs/tables"), metavar="FOLDER", help="for the models and logs")
+    add("--subjects", metavar="CSV", help="which cases are one person")
+    add("--train", nargs="+", default=[], metavar="PERSON", help="who is trained on; default: three, at random")
+    add("--seeds", type=int, default=5, help="models trained for each table")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="a training setting, for every table")
     return top
 
 

@@ -71,6 +71,14 @@ def look_up(table: Tensor, labels: Tensor) -> Tensor:
     return table.index_select(0, labels.flatten()).view(labels.shape)
 
 
+def stray_pieces(mask: Tensor, share: float) -> Tensor:
+    """The connected pieces of a mask that are smaller than `share` of the largest."""
+    labels, count = components(mask, corners=True)
+    sizes = torch.bincount(labels.flatten(), minlength=count)
+    sizes[0] = 0
+    return look_up(sizes < share * sizes.max(), labels) & mask
+
+
 def between(mask: Tensor, axis: int) -> Tensor:
     """Where a line along `axis` meets the mask in both directions."""
     size = mask.shape[axis]

@@ -9,7 +9,7 @@ from lungseg.contours.batch import Contours
 from lungseg.contours.engine import Motion, evolve
 from lungseg.contours.profile import edge_force
 from lungseg.contours.trace import trace
-from lungseg.edges.pieces import stray_pieces
+from lungseg.edges.morphology import stray_pieces
 from lungseg.geometry import LEFT, RIGHT
 from lungseg.methods.band import band_windows, corrected
 from lungseg.methods.base import Found, MethodSettings, Progress

@@ -11,7 +11,7 @@ from lungseg.contours.batch import Contours
 from lungseg.contours.engine import Motion, evolve
 from lungseg.contours.trace import trace
 from lungseg.edges.filters import blur_matrix
-from lungseg.edges.pieces import stray_pieces
+from lungseg.edges.morphology import stray_pieces
 from lungseg.errors import SettingError
 from lungseg.geometry import SIDES
 from lungseg.methods.base import Found, MethodSettings, Progress

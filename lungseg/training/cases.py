@@ -13,7 +13,7 @@ from monai.transforms import Transform
 from torch import Tensor
 
 from lungseg import __version__
-from lungseg.errors import LabelError, SettingError
+from lungseg.errors import LabelError, LungsegError, SettingError
 from lungseg.geometry import SIDES, Grid, Scan
 from lungseg.io.cases import Case, find_cases
 from lungseg.io.labels import read_label, read_region
@@ -115,7 +115,15 @@ def cached(
         def __call__(self, name: str) -> dict[str, Any]:
             return prepare(read_case(by_stamp[name], data.label_map))
 
-    return PersistentDataset(list(by_stamp), Prepare(), folder)
+    return _Cache(list(by_stamp), Prepare(), folder)
+
+
+class _Cache(PersistentDataset):
+    def __getitem__(self, index: Any) -> Any:
+        try:
+            return super().__getitem__(index)
+        except RuntimeError as error:  # MONAI wraps whatever a transform raises
+            raise error.__cause__ if isinstance(error.__cause__, LungsegError) else error from None
 
 
 def pad_and_join(parts: Sequence[Tensor], value: float = 0) -> Tensor:

@@ -163,7 +163,7 @@ _PAPER: dict[str, Any] = {
     "inputs": {"pixel_mm": None, "centred": False, "gate": 0.08},
     "sampling": {"every_nth_slice": 3, "min_edge_points": 400},
     "loss": {"statistics": "epoch", "cross_entropy": 0.0},
-    "trainer.max_epochs": 30,
+    "trainer": {"max_epochs": 20, "validate_every": 20},
     "snake": PRESETS["middleton2004"],
 }
 _SQUARED = {**_PAPER, "loss.kind": "squared", "sampling.strategy": "iterative", "inputs.gate": 0.0}
@@ -189,16 +189,16 @@ EXPERIMENTS: dict[str, dict[str, Any]] = {
     | {
         "half": True,
         "trainer": {
-            "max_epochs": 40,
+            "max_epochs": 28,
             "steps_per_epoch": 250,
             "learning_rate": 4e-3,
             "weight_decay": 0.05,
-            "validate_every": 40,
+            "validate_every": 28,
         },
     },
     "shipped_snake": _SHIPPED
     | {
         "model": {"hidden": 64, "levels": 3},
-        "trainer": {"max_epochs": 400, "steps_per_epoch": 20, "batch_size": 32768, "validate_every": 400},
+        "trainer": {"max_epochs": 80, "steps_per_epoch": 80, "batch_size": 8192, "validate_every": 80},
     },
 }

@@ -6,11 +6,10 @@ import shutil
 import statistics
 import sys
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import pytorch_lightning as pl
 import torch
@@ -28,6 +27,7 @@ from lungseg.networks.mlp import WindowMLP
 from lungseg.networks.model import Model
 from lungseg.networks.unet import MonaiUNet
 from lungseg.segmenter import choose_device
+from lungseg.settings import flattened
 from lungseg.training.cases import labelled_cases, splits
 from lungseg.training.checkpoints import EveryEpoch, PlainCheckpoints
 from lungseg.training.config import TrainConfig
@@ -139,14 +139,6 @@ def new_model(config: TrainConfig) -> Model:
     if model.method != "auto":
         raise ModelError(f"{config.init}: it is a model for {model.method}; init needs one for auto")
     return model
-
-
-def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings under dotted names."""
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
-    return flat
 
 
 def _median_pixel_mm(cases: Sequence[Case], plane: str) -> float:

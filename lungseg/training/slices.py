@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle
 from typing import Any
 
 import torch
@@ -22,8 +23,12 @@ from lungseg.training.synthesis.scans import Slices, synthesise
 
 # Shares of the loss: lung or not, right or left, and which way up.
 SHARES = (1.0, 0.15, 0.02)
+# The extra weight of dense disease, which is a small part of any slice and the first to be left out.
+DISEASE_WEIGHT = 2.0
 # Shares of a real volume's slices that are axial, coronal and sagittal.
 PLANE_SHARES = (0.4, 0.4, 0.2)
+# Synthetic slices take these shapes in turn, so that the network meets long scans too.
+SHAPES = ((80, 96), (80, 96), (112, 80))
 # The most rows and columns of a real slice that a step sees.
 CROP = 96
 
@@ -46,7 +51,11 @@ class AutoBatch:
         logits = networks["coarse"](channels(slices.coarse, slices.sign) * seen[:, None])
         targets = [lung, slices.lungs[:, 0] / lung.clamp(min=1e-4), slices.upside_down.expand_as(lung)]
         inside = (lung > 0.01) * seen
-        weights = [seen, inside * torch.where(slices.plane == 2, 0.1, 1), inside]  # sagittal hardly shows its side
+        weights = [
+            seen * (1 + DISEASE_WEIGHT * slices.disease**2 * lung),
+            inside * torch.where(slices.plane == 2, 0.1, 1),
+            inside,
+        ]  # sagittal hardly shows its side
         coarse = Prediction(logits, torch.stack(targets, 1), torch.stack(weights, 1), SHARES)
         return {"coarse": coarse, "band": self._band(band, logits[: len(slices.fine), 0].detach().float())}
 
@@ -87,9 +96,10 @@ class SliceData(LungData):
         seed, trainer = self.seed(epoch, self.trainer.global_rank), self.config.trainer
         torch.manual_seed(seed)
         self._augment.set_random_state(seed)
+        shapes = cycle(SHAPES)
         while True:
             if self.config.data.synthetic:
-                yield AutoBatch(synthesise(self.sources, trainer.slices), trainer.batch_size)
+                yield AutoBatch(synthesise(self.sources, trainer.slices, shape=next(shapes)), trainer.batch_size)
             else:
                 case = self.train[int(torch.randint(len(self.train), ()))]
                 yield AutoBatch(self._slices(case, device), trainer.batch_size)
@@ -114,7 +124,9 @@ class SliceData(LungData):
         padding = (0, 2 * batch.shape[3] - fine.shape[3], 0, 2 * batch.shape[2] - fine.shape[2])
         batch, fine = batch.to(device), nn.functional.pad(fine, padding).to(device)
         facts = batch.new_tensor([[case["sign"]] * len(planes), planes, [0] * len(planes)])[..., None, None]
-        return Slices(batch[:, 0], batch[:, 1:3], batch[:, 3] > 0, fine[0], fine[1], *facts)
+        return Slices(
+            batch[:, 0], batch[:, 1:3], batch[:, 3] > 0, fine[0], fine[1], *facts, torch.zeros_like(batch[:, 0])
+        )
 
     @cached_property
     def _augment(self) -> transforms.Compose:

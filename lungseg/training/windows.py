@@ -79,7 +79,7 @@ class WindowData(LungData):
         config, network = self.config, self.trainer.lightning_module.get_submodule("networks.edges")
         torch.manual_seed(self.seed(epoch))
         if config.sampling.strategy == "iterative" and epoch and epoch % config.sampling.grow_every == 0:
-            self._add_errors(network, device)
+            self.add_errors(network, device)
         draws = list(self._synthetic() if config.data.synthetic else self._real(epoch))
         images = pad_and_join([draw["images"] for draw in draws], -1).to(device)
         lungs, chosen = (pad_and_join([draw[key] for draw in draws]).to(device) for key in ("labels", "chosen"))
@@ -128,7 +128,7 @@ class WindowData(LungData):
         chosen.view(-1)[self.errors.get(index, others[:0]).cpu()] = True
         return chosen
 
-    def _add_errors(self, network: nn.Module, device: torch.device) -> None:
+    def add_errors(self, network: nn.Module, device: torch.device) -> None:
         for index, case in enumerate(self.train):
             edges = boundary(case["labels"]).any(1)
             used = self._slices(edges)
@@ -141,7 +141,8 @@ class WindowData(LungData):
             self.errors[index] = torch.cat([self.errors.get(index, added[:0]).cpu(), added]).unique()
 
     def _real(self, epoch: int) -> Iterator[dict[str, Tensor]]:
-        augment = self._augment.set_random_state(self.seed(epoch, 2)) if self.config.data.augment else None
+        augment = self.config.data.augment
+        self._augment.set_random_state(self.seed(epoch, 2))
         order = torch.randperm(len(self.train)).tolist()
         order = (order * DRAWS if augment else order)[:DRAWS]
         for index in order:
@@ -152,7 +153,7 @@ class WindowData(LungData):
             draw = {key: value[used] for key, value in case.items()}
             if augment and len(used):
                 masks = torch.cat([draw["labels"].flatten(0, 1), draw["chosen"]]).float()
-                warped = augment({"images": draw["images"] + 1, "masks": masks})
+                warped = self._augment({"images": draw["images"] + 1, "masks": masks})
                 images, masks = (torch.as_tensor(warped[key]).as_subclass(Tensor) for key in ("images", "masks"))
                 draw["images"], draw["chosen"] = images - 1, masks[-len(used) :] > 0.5
                 draw["labels"] = masks[: -len(used)].unflatten(0, (-1, 2)) > 0.5

@@ -21,12 +21,16 @@ MOST_SOURCES = 8
 
 @dataclass(frozen=True)
 class Posed:
-    """The `anatomy` (B, H, W), where it lies `within` its source, and (B, 1, 1) its `plane` and way up."""
+    """The `anatomy` (B, H, W), where it lies `within` its source, and (B, 1, 1) its `plane` and way up.
+
+    `from_apex_mm` (3, B, H, W) is each pixel's place in its source, from midway between the tops of the lungs.
+    """
 
     anatomy: Anatomy
     within: Tensor
     plane: Tensor
     upside_down: Tensor
+    from_apex_mm: Tensor
 
 
 def pose(sources: Sequence[Source], draws: Draws, planes: Sequence[float], upright: bool) -> Posed:
@@ -52,18 +56,25 @@ def pose(sources: Sequence[Source], draws: Draws, planes: Sequence[float], uprig
     through_mm += torch.randn_like(through_mm) * 35 * draws.chance(0.5)[:, 0]
     anywhere_mm = (torch.rand_like(extent_mm) - 0.5) * extent_mm
     through_mm = through_mm.lerp(anywhere_mm, draws.chance(0.12)[:, 0])
-    centre_mm[:, 0] = centre_mm[:, 0].lerp(anywhere_mm[:, 0], draws.chance(0.2).flatten())
+    centre_mm[:, 0] = centre_mm[:, 0].lerp(anywhere_mm[:, 0], draws.chance(0.06).flatten())
+    # Scans of the neck and of the abdomen hold only the ends of the lungs.
+    centre_mm[:, 0] += (
+        (draws.chance(0.42) * draws.uniform(40, 190)).lerp(draws.uniform(-290, -150), draws.chance(0.16)).flatten()
+    )
+    through_mm[:, 0] += (draws.chance(0.06) * draws.uniform(100, 350)).flatten()
     centre_mm = centre_mm.lerp(through_mm, frame[:, 0])
 
-    places = []
+    apex_mm = torch.cat([source.apex_mm.expand(len(group), 3) for source, group in zip(chosen, groups)])
+    places, from_apex_mm = [], []
     for axis, (shift_mm, bend_mm) in enumerate(((30, 14), (20, 9), (20, 9))):
         start, row, column, half_mm = (v[:, axis, None, None] for v in (centre_mm, down, across, extent_mm / 2))
         start = start + draws.uniform(-shift_mm, shift_mm) * (1 - frame[:, 0, axis, None, None])
         place = start + row * draws.axes_mm[0] + column * draws.axes_mm[1]
         place.addcmul_(draws.field(130), draws.uniform(0, bend_mm)).addcmul_(draws.field(45), draws.uniform(0, 2.5))
+        from_apex_mm.append(place - apex_mm[:, axis, None, None])
         places.append(place.div_(half_mm))
     # Past its ends a source either stops, as a scan does, or carries on as its last slice.
-    within = places[0].abs() < 1 + 9 * draws.chance(0.4).maximum((plane == 0).view(-1, 1, 1))
+    within = places[0].abs() < 1 + 9 * draws.chance(0.8).maximum((plane == 0).view(-1, 1, 1))
     # Two samples across the slice's thickness give it partial volumes.
     thickness_mm = draws.uniform(1, 3).lerp(draws.uniform(3, 9), draws.chance(0.25))[:, 0]
     half = (frame[:, 0] * thickness_mm / extent_mm).flip(1)[:, None, None]
@@ -78,7 +89,7 @@ def pose(sources: Sequence[Source], draws: Draws, planes: Sequence[float], uprig
     )
     pleura = (8 * (right + left)).clamp_(max=1).maximum(anatomy.pleura * view)
     anatomy = anatomy._replace(fill=anatomy.fill * view, right=right, left=left, pleura=pleura)
-    return Posed(anatomy, within, plane.view(-1, 1, 1), upside_down)
+    return Posed(anatomy, within, plane.view(-1, 1, 1), upside_down, torch.stack(from_apex_mm))
 
 
 def _cut(maps: Tensor, grid: Tensor, half: Tensor) -> Tensor:

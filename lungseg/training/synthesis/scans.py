@@ -9,13 +9,14 @@ from torch.nn import functional as F
 
 from lungseg.networks.intensity import mr_levels, normalise
 from lungseg.training.synthesis.contrast import ct_signal, mr_signal
-from lungseg.training.synthesis.disease import add_distractions, sicken
+from lungseg.training.synthesis.disease import sicken
 from lungseg.training.synthesis.draws import Draws
 from lungseg.training.synthesis.pose import pose
 from lungseg.training.synthesis.scanner import acquire, field_of_view
 from lungseg.training.synthesis.sources import Anatomy, Source
+from lungseg.training.synthesis.surroundings import surround
 
-CT_SHARE = 0.44
+CT_SHARE = 0.5
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Slices:
         sign: (B, 1, 1) 1 for CT and -1 for MR.
         plane: (B, 1, 1) 0 for axial, 1 for coronal and 2 for sagittal.
         upside_down: (B, 1, 1) 1 where the rows run the wrong way.
+        disease: (B, H, W) how opaque the painted disease is.
     """
 
     coarse: Tensor
@@ -40,6 +42,7 @@ class Slices:
     sign: Tensor
     plane: Tensor
     upside_down: Tensor
+    disease: Tensor
 
 
 @torch.no_grad()
@@ -53,10 +56,11 @@ def synthesise(
     """At least two random slices of `shape` coarse pixels, on the sources' device, from torch's random stream."""
     draws = Draws(count, (2 * shape[0], 2 * shape[1]), sources[0].maps.device)
     posed = pose(sources, draws, planes, upright)
-    anatomy, opacity = sicken(add_distractions(posed.anatomy, posed.plane, draws), draws)
+    is_ct = torch.randperm(count, device=draws.device) < round(CT_SHARE * count)
+    sick = draws.chance(0.35).lerp(draws.chance(0.75), is_ct.float().view(-1, 1, 1))
+    anatomy, opacity = sicken(surround(posed, draws), posed, sick, draws)
     seen = (posed.within & field_of_view(draws))[:, ::2, ::2]
 
-    is_ct = torch.randperm(count, device=draws.device) < round(CT_SHARE * count)
     order = is_ct.argsort(descending=True)
     ct, mr = order.tensor_split([round(CT_SHARE * count)])
     of_ct, of_mr = replace(draws, count=len(ct)), replace(draws, count=len(mr))
@@ -70,4 +74,14 @@ def synthesise(
 
     lungs = torch.stack([F.avg_pool2d(lung, 2) * seen for lung in (anatomy.right, anatomy.left)], 1)
     fine_lung, sign = (anatomy.right + anatomy.left).clamp_(max=1), 2.0 * is_ct.view(-1, 1, 1) - 1
-    return Slices(F.avg_pool2d(fine, 2) * seen, lungs, seen, fine, fine_lung, sign, posed.plane, posed.upside_down)
+    return Slices(
+        F.avg_pool2d(fine, 2) * seen,
+        lungs,
+        seen,
+        fine,
+        fine_lung,
+        sign,
+        posed.plane,
+        posed.upside_down,
+        F.avg_pool2d(opacity, 2),
+    )

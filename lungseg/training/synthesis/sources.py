@@ -1,13 +1,14 @@
 """A labelled CT, taken apart into the maps that synthesis paints with."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from lungseg.edges.filters import blur_matrix, gaussian_blur
-from lungseg.edges.pieces import stray_pieces
+from lungseg.edges.morphology import stray_pieces
 from lungseg.errors import ScanError
 from lungseg.training.cases import Labelled
 from lungseg.training.synthesis.draws import PIXEL_MM
@@ -49,6 +50,11 @@ class Source:
     maps: Tensor
     extent_mm: Tensor
     points_mm: Tensor
+
+    @cached_property
+    def apex_mm(self) -> Tensor:
+        """(3,) midway between the tops of the lungs."""
+        return torch.cat([self.points_mm[-1:, 0], self.points_mm[len(self.points_mm) * 9 // 10 :, 1:].mean(0)])
 
     @classmethod
     def of(cls, case: Labelled, device: torch.device) -> "Source":

@@ -1,0 +1,161 @@
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from lungseg import Segmenter
+from lungseg.errors import LungsegError, ModelError, OutputError, SettingError
+from lungseg.io.cases import Case
+from lungseg.io.model_file import SHIPPED, load_model
+from lungseg.metrics import dice
+from lungseg.phantom import thorax
+from lungseg.training.cases import splits
+from lungseg.training.config import EXPERIMENTS, DataConfig
+from lungseg.training.module import LungModule
+from lungseg.training.run import train
+from tests.training.conftest import write_cases
+
+
+def weights(config):
+    return load_model(Path(config.out, "model.pt")).networks.state_dict()
+
+
+def test_a_trained_snake_segments_an_unseen_phantom_and_logs_its_progress(configure):
+    config = configure({"trainer": {"max_epochs": 4, "steps_per_epoch": 100, "batch_size": 1024}})
+    assert train(config) > 0.85
+    unseen = thorax((80, 72, 20), modality="mr", seed=9)
+    result = Segmenter(weights=Path(config.out, "model.pt"))(unseen.scan)
+    assert result.method == "snake"
+    assert min(dice(result.labels, unseen.labels).values()) > 0.85
+    tags = EventAccumulator(config.out).Reload().Tags()
+    edges = {
+        f"edges_{kind}/{score}" for kind in ("strict", "ignoring_adjacent") for score in ("precision", "recall", "f")
+    }
+    assert edges | {"loss/train", "dice/mean", "dice/right", "dice/left"} <= set(tags["scalars"])
+    assert set(tags["images"]) == {"edge map", "contours"}
+
+
+@pytest.mark.parametrize("experiment", ["middleton2004", "table1", "table3"])
+def test_the_papers_experiments_train_its_network(configure, experiment):
+    config = configure({"sampling.grow_every": 1, "snake.motion.steps": 10}, experiment)
+    train(config)
+    assert weights(config)["edges.hidden.weight"].shape == (30, 49 if experiment == "table1" else 51)
+
+
+def test_every_experiment_is_a_valid_configuration(configure):
+    assert {configure(experiment=name).method for name in EXPERIMENTS} == {"snake", "auto"}
+
+
+def test_a_unet_takes_the_place_of_the_mlp(configure):
+    config = configure({"model.kind": "unet"})
+    train(config)
+    assert any("unet" in name for name in weights(config))
+
+
+def test_the_seed_decides_the_model(configure):
+    runs = [configure({"seed": seed}, out=out) for out, seed in (("a", 1), ("b", 1), ("c", 2))]
+    for run in runs:
+        train(run)
+    first, again, other = (weights(run)["edges.hidden.weight"] for run in runs)
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+@pytest.mark.parametrize("experiment", [None, "table2", "finetune"])
+def test_a_killed_run_resumes_to_the_same_model(configure, monkeypatch, experiment):
+    changes = {"trainer.max_epochs": 3, "sampling.grow_every": 1, "snake.motion.steps": 10}
+    whole, killed = (configure(changes, experiment, out) for out in ("whole", "killed"))
+    train(whole)
+    step, steps = LungModule.training_step, []
+
+    def dying(self, *args):
+        steps.append(self.global_step)
+        if len(steps) == 13:
+            raise MemoryError
+        return step(self, *args)
+
+    monkeypatch.setattr(LungModule, "training_step", dying)
+    with pytest.raises(MemoryError):
+        train(killed)
+    train(killed)
+    assert steps[13:] == [10, 11, 12, 13, 14]
+    torch.testing.assert_close(weights(killed), weights(whole), atol=0, rtol=0)
+
+
+def test_another_runs_folder_is_left_alone(configure):
+    config = configure()
+    score = train(config)
+    assert train(config) == score
+    before = Path(config.out, "model.pt").read_bytes()
+    with pytest.raises(OutputError, match="other seed"):
+        train(configure({"seed": 1}))
+    Path(config.out, "last.ckpt").write_bytes(b"rubbish")
+    with pytest.raises(ModelError, match="damaged"):
+        train(config)
+    assert Path(config.out, "model.pt").read_bytes() == before
+
+
+def test_two_processes_equal_one_on_the_joined_batch(configure, tmp_path):
+    one, two = configure(out="one"), configure({"trainer.devices": 2}, out="two")
+    train(one)
+    script = tmp_path / "two.py"
+    script.write_text(
+        "from lungseg.training.config import TrainConfig\nfrom lungseg.training.run import train\n"
+        f"train(TrainConfig().changed({asdict(two)!r}))\n"
+    )
+    subprocess.run([sys.executable, script], check=True, env=os.environ | {"OMP_NUM_THREADS": "1"}, timeout=300)
+    torch.testing.assert_close(weights(two), weights(one), atol=1e-4, rtol=0)
+
+
+def test_cross_validation_is_one_setting(configure):
+    config = configure({"data.folds": 5, "trainer.max_epochs": 1})
+    mean = train(config)
+    scores = [load_model(path).card["dice"] for path in Path(config.out).glob("fold*/model.pt")]
+    assert len(scores) == 3
+    assert mean == pytest.approx(sum(scores) / 3)
+
+
+@pytest.mark.parametrize(("data", "held"), [({}, [2]), ({"folds": 3}, [4, 4, 3]), ({"validation": ["p3"]}, [1])])
+def test_splits_keep_each_person_on_one_side(data, held):
+    cases = [Case(f"c{n}", f"p{n // 2}", Path(), Path(), None) for n in range(22)]
+    folds = splits(cases, DataConfig(**data), seed=0)
+    assert [len({case.subject for case in validation}) for _, validation in folds] == held
+    for training, validation in folds:
+        assert len(training) + len(validation) == 22
+        assert not {case.subject for case in training} & {case.subject for case in validation}
+
+
+def test_bad_input_is_named_and_leaves_nothing(configure, mr_cases, tmp_path):
+    shutil.copytree(mr_cases, tmp_path / "cases")
+    (tmp_path / "cases/case1/label.nii.gz").write_bytes(b"rubbish")
+    with pytest.raises(LungsegError, match="case1"):
+        train(configure({"data.root": str(tmp_path / "cases")}, out="deep/run"))
+    with pytest.raises(SettingError, match="names nobody"):
+        train(configure({"data.validation": ["nobody"]}))
+    with pytest.raises(SettingError, match="no pixel is left"):
+        train(configure({"sampling.min_edge_points": 100_000}))
+    assert [path.name for path in tmp_path.iterdir()] == ["cases"]
+
+
+@pytest.mark.parametrize("shape", [(64, 64, 14), (64, 1, 48)])
+def test_fine_tuning_starts_from_the_shipped_weights(configure, tmp_path, shape):
+    config = configure({"data.root": str(write_cases(tmp_path / "cases", "mr", 2, shape))}, "finetune")
+    assert train(config) > 0.8
+    shipped = load_model(SHIPPED / "auto.pt").networks.state_dict()
+    for name in ("coarse.head.weight", "coarse.bottom.0.weight", "band.hidden.weight"):
+        assert 0 < (weights(config)[name] - shipped[name]).abs().max() < 0.05
+
+
+@pytest.mark.parametrize("experiment", ["shipped_auto", "shipped_snake"])
+def test_the_shipped_recipes_run(configure, ct_cases, experiment, monkeypatch):
+    monkeypatch.setattr("lungseg.training.windows.SLICES", 8)
+    config = configure({"data.root": str(ct_cases), "trainer.max_epochs": 1}, experiment)
+    train(config)
+    shipped = load_model(SHIPPED / f"{config.method}.pt").networks.state_dict()
+    assert {name: value.shape for name, value in weights(config).items()} == {n: v.shape for n, v in shipped.items()}
