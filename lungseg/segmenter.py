@@ -21,6 +21,7 @@ from lungseg.io.model_file import SHIPPED, load_model
 from lungseg.io.scans import as_scan
 from lungseg.methods import auto, em, snake
 from lungseg.methods.base import Found, MethodSettings, Progress
+from lungseg.methods.quality import anatomy_concerns, second_opinion
 from lungseg.methods.registry import METHODS, settings_for
 from lungseg.networks.model import Model
 from lungseg.segmentation import Segmentation
@@ -56,6 +57,8 @@ class Segmenter:
             raise ModelError(f"{weights}: it is a model for {self.method}, not {method}; leave out the method")
         self.model_id = self.model.id if self.model else None
         self.settings = settings_for(self.method, self.model.settings if self.model else {}, settings)
+        reviewer = self.model if self.model and self.method == "auto" else load_model(SHIPPED / "auto.pt", self.device)
+        self._reviewer = reviewer.networks["coarse"]
 
     def __call__(
         self,
@@ -85,15 +88,21 @@ class Segmenter:
             except ScanError as error:
                 raise ScanError(f"{scan.name}: {error}") from error
             labels = rasterise(found.contours, stack.voxels.shape, stack.spacing_mm[1:])
+            concerns = (
+                *anatomy_concerns(stack, found.contours),
+                *second_opinion(stack, labels, found.contours, self._reviewer),
+            )
+        plane = stack.plane
+        del stack  # it may be a copy of the scan
         return Segmentation(
             scan,
-            restore(labels, scan.grid, stack.plane),
-            partial(_outlines, found.contours, scan.grid.reoriented(PLANES[stack.plane])),
+            restore(labels, scan.grid, plane),
+            partial(_outlines, found.contours, scan.grid.reoriented(PLANES[plane])),
             self.method,
             self.model_id,
             asdict(self.settings),
             scan.decisions + found.decisions,
-            found.concerns,
+            found.concerns + concerns,
         )
 
     def _find(self, stack: Stack, progress: Progress | None, cache: Path | None) -> Found:

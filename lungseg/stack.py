@@ -16,6 +16,7 @@ AIR_HU = -1024.0
 CPU_CHUNK = 1 << 20
 # The most elements in a chunk on a GPU, and the bytes of free memory kept in hand for each.
 GPU_CHUNK, GPU_BYTES_PER_ELEMENT = 1 << 27, 32
+SLICES_AT_ONCE = 32
 
 
 def chunks(count: int, elements_each: int, device: torch.device) -> Iterator[slice]:
@@ -38,16 +39,21 @@ def resize(images: Tensor, shape: Sequence[int]) -> Tensor:
     return resized.view(*images.shape[:-2], *shape)
 
 
-def resize_slices(volume: Tensor, count: int) -> Tensor:
-    """Resample float volumes (..., S, H, W) to `count` slices over the same extent, averaging if fewer."""
-    old = volume.shape[-3]
+def resize_slices(volume: Tensor, count: int, part: slice = slice(None)) -> Tensor:
+    """Resample float volumes (..., S, H, W) to `count` slices over the same extent, or to a `part` of those."""
+    old, (start, stop, _) = volume.shape[-3], part.indices(count)
     if count == old:
-        return volume
-    centres = (torch.arange(count, device=volume.device) + 0.5) * (old / count) - 0.5
-    apart = (centres[:, None] - torch.arange(old, device=volume.device)).abs()
+        return volume[..., part, :, :]
+    if stop - start > SLICES_AT_ONCE:  # keeps the cost in line with the slice count
+        runs = [slice(at, min(at + SLICES_AT_ONCE, stop)) for at in range(start, stop, SLICES_AT_ONCE)]
+        return torch.cat([resize_slices(volume, count, run) for run in runs], -3)
+    first, last = max(0, start * old // count - 1), min(old, stop * old // count + 2)
+    centres = (torch.arange(start, stop, device=volume.device) + 0.5) * (old / count) - 0.5
+    apart = (centres[:, None] - torch.arange(first, last, device=volume.device)).abs()
     # The share of each old slice that a new one covers; linear interpolation where there are more.
     weights = (max(old / count, 1) / 2 + 0.5 - apart).clamp_(0, 1)
-    return ((weights / weights.sum(1, keepdim=True)) @ volume.flatten(-2)).unflatten(-1, volume.shape[-2:])
+    mixed = (weights / weights.sum(1, keepdim=True)) @ volume[..., first:last, :, :].flatten(-2)
+    return mixed.unflatten(-1, volume.shape[-2:])
 
 
 def size_near(size: int, spacing_mm: float, wanted_mm: float) -> int:

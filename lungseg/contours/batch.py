@@ -14,11 +14,9 @@ def expand(counts: Tensor) -> tuple[Tensor, Tensor]:
     return run, torch.arange(len(run), device=run.device) - (counts.cumsum(0) - counts)[run]
 
 
-def outward(tangents: Tensor) -> Tensor:
-    """Unit normals (..., 2) of tangents (..., 2); zero where the tangent is."""
-    normals = torch.view_as_complex(tangents) * -1j
-    squared = tangents.square()
-    return torch.view_as_real(normals * (squared[..., 0] + squared[..., 1]).add_(1e-12).rsqrt_())
+def _complex(points: Tensor) -> Tensor:
+    """Points (P, 2) as one number each, which is several times faster to gather."""
+    return torch.view_as_complex(points.contiguous())
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,11 +103,14 @@ class Contours:
 
     def segments(self) -> Tensor:
         """(P, 2) the step from each point to the next; zero at the end of an open contour."""
-        return self.points.index_select(0, self.following) - self.points
+        points = _complex(self.points)
+        return torch.view_as_real(points.index_select(0, self.following) - points)
 
     def normals(self) -> Tensor:
-        """(P, 2) outward unit normals."""
-        return outward(self.points.index_select(0, self.following) - self.points.index_select(0, self.preceding))
+        """(P, 2) outward unit normals; zero where neighbours coincide."""
+        points = _complex(self.points)
+        tangents = points.index_select(0, self.following) - points.index_select(0, self.preceding)
+        return torch.view_as_real(tangents.sgn() * -1j)
 
     def lengths(self) -> Tensor:
         """(N,) millimetres around each contour."""

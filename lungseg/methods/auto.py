@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-import torch
 from torch import Tensor
 
 from lungseg.contours.batch import Contours
@@ -11,7 +10,7 @@ from lungseg.contours.profile import edge_force
 from lungseg.contours.trace import trace
 from lungseg.edges.morphology import stray_pieces
 from lungseg.geometry import LEFT, RIGHT
-from lungseg.methods.band import band_windows, corrected
+from lungseg.methods.band import correct_band
 from lungseg.methods.base import Found, MethodSettings, Progress
 from lungseg.methods.coarse import SURE, Views, coarse_logits
 from lungseg.networks.intensity import levels
@@ -42,29 +41,31 @@ class AutoSettings(MethodSettings):
 
 
 def segment(stack: Stack, model: Model, settings: AutoSettings, progress: Progress | None = None) -> Found:
-    views = Views.of(stack)
-    lung, right = coarse_logits(model.networks["coarse"], views, settings.planes)
+    views, mlp = Views.of(stack), model.networks["band"]
+    assert isinstance(mlp, WindowMLP)
+    logits, box = coarse_logits(model.networks["coarse"], views, settings.planes)
+    lung, right = logits[:, *box]
     for side in (right > 0, right <= 0):
-        lung = lung.masked_fill(stray_pieces((lung > 0) & side, settings.stray_share), -SURE)
+        lung.masked_fill_(stray_pieces((lung > 0) & side, settings.stray_share), -SURE)
 
-    count, height, width = views.fine.shape
-    pixel_mm = (stack.extent_mm[0] / height, stack.extent_mm[1] / width)
-    logits = resize_slices(torch.stack([lung, right]), count)
-    parts = []
-    for part in chunks(count, height * width // 2, lung.device):
-        lung, right = resize(logits[:, part], (height, width))
-        if settings.band:
-            _correct(model.networks["band"], lung, views.fine[part], views.sign, settings.band)
-        for label, side in ((RIGHT, right), (LEFT, -right)):
-            parts.append(trace(torch.minimum(lung, side), pixel_mm, label))
-            parts[-1].slices.add_(part.start)
+    height, width = views.fine.shape[1:]
+    lung = resize(resize_slices(logits[0], len(views.fine)), (height, width))
+    if settings.band:
+        correct_band(mlp, views.fine, lung, views.sign, settings.band)
+
+    start = _outlines(stack, lung, logits[1])
     force = edge_force(stack.voxels, stack.spacing_mm[1:], settings.reach_mm, *levels(stack.voxels, stack.modality))
-    return Found(evolve(Contours.join(parts), force, settings.motion, progress).contours)
+    return Found(evolve(start, force, settings.motion, progress).contours)
 
 
-def _correct(mlp: WindowMLP, lung: Tensor, images: Tensor, sign: float, band: float) -> None:
-    """Correct the logits `lung` (S, H, W) in place, where they are within `band` of zero."""
-    pixels = (lung.abs() < band).nonzero()
-    where = pixels.unbind(1)
-    logits = lung[where]
-    lung[where] = corrected(mlp, band_windows(mlp, images, pixels, logits, torch.full_like(logits, sign)), logits)
+def _outlines(stack: Stack, lung: Tensor, right: Tensor) -> Contours:
+    """Each lung's outlines in the scan's own slices, from logits on grids of any size over the same extent."""
+    count, shape = len(stack.voxels), lung.shape[1:]
+    pixel_mm = [extent / size for extent, size in zip(stack.extent_mm, shape)]
+    outlines = []
+    for part in chunks(count, shape.numel(), lung.device):
+        here, side = resize_slices(lung, count, part), resize(resize_slices(right, count, part), shape)
+        for label, inside in ((RIGHT, here.minimum(side)), (LEFT, here.minimum(side.neg_()))):
+            outlines.append(trace(inside, pixel_mm, label))
+            outlines[-1].slices.add_(part.start)
+    return Contours.join(outlines)

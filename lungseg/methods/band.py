@@ -4,17 +4,30 @@ import torch
 from torch import Tensor
 
 from lungseg.networks.mlp import WindowMLP, slice_frames
+from lungseg.stack import chunks
+
+# Logits are divided by this on their way into the MLP, and multiplied by it on their way out.
+LOGIT_SCALE = 4.0
 
 
-def band_windows(mlp: WindowMLP, images: Tensor, pixels: Tensor, logits: Tensor, sign: Tensor) -> Tensor:
-    """The MLP's inputs at pixels (n, 3) of normalised slices (S, H, W).
+def corrected(mlp: WindowMLP, images: Tensor, pixels: Tensor, logits: Tensor, sign: Tensor) -> Tensor:
+    """The coarse logits (n,) at pixels (n, 3) of normalised slices (S, H, W), after the MLP's correction.
 
-    Beside its window and position, a pixel has the coarse network's logit (n,) and the modality's sign (n,).
+    Beside its window and position, the MLP sees a pixel's logit and the modality's sign (n,).
     """
-    extras = torch.stack([logits / 4, sign], 1)
-    return mlp.windows(mlp.pyramid(images - 0.5), pixels, slice_frames(images), extras)
+    pyramid, frames = mlp.pyramid(images - 0.5), slice_frames(images)
+    extras = torch.stack([logits / LOGIT_SCALE, sign], 1)
+    changes = [
+        mlp.classify(mlp.windows(pyramid, pixels[part], frames, extras[part]))[:, 0]
+        for part in chunks(len(pixels), mlp.hidden.in_features, pixels.device)
+    ]
+    return logits + LOGIT_SCALE * torch.cat(changes) if changes else logits
 
 
-def corrected(mlp: WindowMLP, windows: Tensor, logits: Tensor) -> Tensor:
-    """The lung logits (n,) after the MLP's correction."""
-    return logits + 4 * mlp.classify(windows)[:, 0]
+def correct_band(mlp: WindowMLP, images: Tensor, lung: Tensor, sign: float, band: float) -> None:
+    """Correct the logits `lung` (S, H, W) in place, where they are within `band` of zero."""
+    for part in chunks(len(lung), lung[0].numel(), lung.device):
+        pixels = (lung[part].abs() < band).nonzero()
+        where = pixels.unbind(1)
+        logits = lung[part][where]
+        lung[part][where] = corrected(mlp, images[part], pixels, logits, torch.full_like(logits, sign))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from lungseg.edges.morphology import bounds
 from lungseg.networks.intensity import levels, normalise
 from lungseg.stack import Stack, chunks, resize, resize_slices, size_near
 
@@ -13,6 +14,10 @@ VOXEL_MM = 4.0
 THIN_MM = 24.0
 # Logits are cut off here, so that interpolation between voxels is not ruled by the surest one.
 SURE = 8.0
+# The first look at a volume takes one axial slice in this many, and keeps this many voxels around what it finds.
+SURVEY_STEP, MARGIN = 4, 5
+# Voxels above and below the lungs that coronal and sagittal slices keep as context.
+CONTEXT = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +26,7 @@ class Views:
 
     Attributes:
         coarse: (D, H, W), with voxels of about 4 mm; a thin stack keeps its own slices.
-        fine: (S, 2H, 2W), on the scan's own slices.
+        fine: (S, 2H, 2W), on the scan's own slices unless they are thinner than its pixels.
         sign: 1 for CT and -1 for MR.
     """
 
@@ -35,11 +40,12 @@ class Views:
         count, rows, columns = stack.voxels.shape
         height, width = stack.shape_near(VOXEL_MM)
         scale = levels(stack.voxels, stack.modality)
-        fine = normalise(stack.resized((2 * height, 2 * width)), *scale)
+        thin = count == 1 or count * stack.spacing_mm[0] < THIN_MM
+        slices = count if thin else min(count, size_near(count, stack.spacing_mm[0], VOXEL_MM / 2))
+        fine = normalise(resize_slices(stack.resized((2 * height, 2 * width)), slices), *scale)
         # Going through the fine view saves a pass over a large scan, but would blur a small one.
         small = rows * columns < fine[0].numel()
         source = normalise(stack.resized((height, width)), *scale) if small else fine
-        thin = count == 1 or count * stack.spacing_mm[0] < THIN_MM
         depth = count if thin else size_near(count, stack.spacing_mm[0], VOXEL_MM)
         coarse = resize(resize_slices(source, depth), (height, width))
         return cls(coarse, fine, 1.0 if stack.modality == "ct" else -1.0, thin)
@@ -66,11 +72,28 @@ def slice_logits(network: nn.Module, images: Tensor, sign: float) -> Tensor:
     return torch.cat([network(channels(images[part], sign)) for part in parts]).transpose(0, 1)
 
 
-def coarse_logits(network: nn.Module, views: Views, planes: int) -> Tensor:
-    """(2, D, H, W): how surely each voxel is lung, and how surely it is the right lung if so."""
-    votes = [
-        unviewed(slice_logits(network, viewed(views.coarse, plane), views.sign)[:2], plane).clamp(-SURE, SURE)
-        for plane in range(1 if views.thin else planes)
-    ]
+def coarse_logits(network: nn.Module, views: Views, planes: int) -> tuple[Tensor, tuple[slice, ...]]:
+    """(2, D, H, W): how surely each voxel is lung, and how surely the right lung; and a box around all lung."""
+    volume = views.coarse
+    box: tuple[slice, ...] = tuple(slice(0, size) for size in volume.shape)
+    if views.thin:
+        return slice_logits(network, volume, views.sign)[:2].clamp(-SURE, SURE), box
+    logits = volume.new_full((2, *volume.shape), -SURE)
+    surveyed = torch.linspace(0, len(volume) - 1, len(volume) // SURVEY_STEP + 2, device=volume.device).long()
+    hinted = torch.zeros_like(volume, dtype=torch.bool)
+    hinted[surveyed] = slice_logits(network, volume[surveyed], views.sign)[0] > -1
+    if not hinted.any():
+        return logits, box
+    box = tuple(slice(part.start, min(part.stop, size)) for part, size in zip(bounds(hinted, MARGIN), volume.shape))
+
+    votes = []
+    for plane in range(planes):
+        # Only the slices through the box are run, with the body around it as context.
+        seen = [slice(max(0, box[0].start - CONTEXT), box[0].stop + CONTEXT), slice(0, None), slice(0, None)]
+        seen[plane] = box[plane]
+        found = unviewed(slice_logits(network, viewed(volume[*seen], plane), views.sign)[:2], plane)
+        within = [slice(part.start - outer.start, part.stop - outer.start) for part, outer in zip(box, seen)]
+        votes.append(found[:, *within].clamp(-SURE, SURE))
     lung, right = torch.stack(votes, 1)
-    return torch.stack([lung.mean(0), right[:2].mean(0)])
+    logits[:, *box] = torch.stack([lung.mean(0), right[:2].mean(0)])  # a sagittal slice hardly shows its side
+    return logits, box

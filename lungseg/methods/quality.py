@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from lungseg.contours.batch import Contours
 from lungseg.geometry import SIDES
-from lungseg.methods.coarse import VOXEL_MM, channels
+from lungseg.methods.coarse import VOXEL_MM, slice_logits
 from lungseg.networks.intensity import levels, normalise
 from lungseg.stack import Stack
 
@@ -41,8 +41,8 @@ def anatomy_concerns(stack: Stack, contours: Contours) -> list[str]:
     return concerns
 
 
-def second_opinion(stack: Stack, labels: Tensor, contours: Contours, planar: nn.Module) -> list[str]:
-    """What the planar network makes of a few slices through the mask `labels` (S, H, W), in two planes."""
+def second_opinion(stack: Stack, labels: Tensor, contours: Contours, network: nn.Module) -> list[str]:
+    """What the coarse network makes of a few slices through the mask `labels` (S, H, W), in two planes."""
     count, height, _ = stack.voxels.shape
     along_mm, row_mm, column_mm = stack.spacing_mm
     if len(contours):
@@ -60,7 +60,7 @@ def second_opinion(stack: Stack, labels: Tensor, contours: Contours, planar: nn.
     for view, marks in views:
         shape = view.shape_near(VOXEL_MM)
         images = normalise(view.resized(shape), *scale)
-        lung, right, upside_down = planar(channels(images, 1.0 if stack.modality == "ct" else -1.0)).unbind(1)
+        lung, right, upside_down = slice_logits(network, images, 1.0 if stack.modality == "ct" else -1.0)
         theirs = torch.stack([(lung > 0) & (right > 0), (lung > 0) & (right <= 0)])
         ours = torch.stack([replace(view, voxels=marks == side).resized(shape) > 0.5 for side in SIDES])
         if view.plane == "sagittal":
@@ -75,9 +75,7 @@ def second_opinion(stack: Stack, labels: Tensor, contours: Contours, planar: nn.
     for name, twice_shared, summed in zip(SIDES.values(), shared, total):
         if twice_shared < LEAST_AGREEMENT * summed and summed - twice_shared > NEGLIGIBLE_MM2:
             agreement = twice_shared / summed
-            concerns.append(
-                f"A second network disagrees about the {name} lung (Dice {agreement:.2f} on sample slices)."
-            )
+            concerns.append(f"A second look disagrees about the {name} lung (Dice {agreement:.2f} on sample slices).")
     return concerns
 
 

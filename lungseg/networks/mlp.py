@@ -52,12 +52,14 @@ class WindowMLP(nn.Module):
         nn.init.normal_(self.output.weight, std=0.01)
         nn.init.zeros_(self.output.bias)
 
-    def pyramid(self, images: Tensor) -> list[Tensor]:
-        """Each level of images (B, H, W), padded so that every pixel has a whole window."""
-        spreads = [LEVEL_STEP**level for level in range(self.levels)]
-        blurred = [gaussian_blur(images, spread / 2) if spread > 1 else images for spread in spreads]
-        reaches = [spread * (self.window // 2) for spread in spreads]
-        return [F.pad(level, (reach,) * 4, mode="replicate") for level, reach in zip(blurred, reaches)]
+    def pyramid(self, images: Tensor) -> Tensor:
+        """Each level (levels, B, H', W') of images (B, H, W), padded so that every pixel has whole windows."""
+        blurred = [gaussian_blur(images, LEVEL_STEP**level / 2) for level in range(1, self.levels)]
+        stacked = torch.stack([images, *blurred]) if blurred else images[None]
+        return F.pad(stacked, (self._reach(self.levels - 1),) * 4, mode="replicate").contiguous()
+
+    def _reach(self, level: int) -> int:
+        return int(LEVEL_STEP**level) * (self.window // 2)
 
     def forward(self, images: Tensor, frames: Tensor | None = None) -> Tensor:
         """Classify every pixel of images (B, H, W) by convolution, giving (B, outputs, H, W).
@@ -69,6 +71,7 @@ class WindowMLP(nn.Module):
         for level, padded in enumerate(self.pyramid(images)):
             kernel = weight[:, level * area : (level + 1) * area].reshape(-1, 1, self.window, self.window)
             kernel = kernel.to(memory_format=torch.channels_last)
+            padded = F.pad(padded, (self._reach(level) - self._reach(self.levels - 1),) * 4)  # crops
             part = F.conv2d(padded[:, None], kernel, dilation=LEVEL_STEP**level).permute(0, 2, 3, 1)
             total = part if total is None else total.add_(part)
         assert total is not None
@@ -83,21 +86,25 @@ class WindowMLP(nn.Module):
             bias = bias + columns[:, None, :, None] * weight[:, self.levels * area + 1]
         return self.output(_tanh(total.add_(bias))).permute(0, 3, 1, 2)
 
-    def windows(self, pyramid: list[Tensor], pixels: Tensor, frames: Tensor, extras: Tensor | None = None) -> Tensor:
+    def windows(self, pyramid: Tensor, pixels: Tensor, frames: Tensor, extras: Tensor | None = None) -> Tensor:
         """The inputs (n, features) of chosen pixels (n, 3), each a slice, row and column."""
+        _, _, height, width = pyramid.shape
+        kind = torch.int32 if pyramid.numel() < 2**31 else torch.int64  # small indices gather much faster
+        steps = torch.arange(self.window, device=pixels.device) - self.window // 2
+        square = (steps[:, None] * width + steps).flatten()
+        offsets = torch.cat([square * LEVEL_STEP**level + level * pyramid.stride(0) for level in range(self.levels)])
         slices, rows, columns = pixels.unbind(1)
-        parts = []
-        for level, padded in enumerate(pyramid):
-            _, height, width = padded.shape
-            kind = torch.int32 if padded.numel() < 2**31 else torch.int64  # small indices gather much faster
-            steps = torch.arange(self.window, device=pixels.device, dtype=kind) * LEVEL_STEP**level
-            corners = ((slices * height + rows) * width + columns).to(kind)
-            index = corners[:, None] + (steps[:, None] * width + steps).flatten()
-            parts.append(padded.flatten().index_select(0, index.flatten()).view_as(index))
+        centres = (slices * height + rows) * width + columns + self._reach(self.levels - 1) * (width + 1)
+        # The other inputs' columns are gathered too and then overwritten, which spares a copy.
+        index = centres.to(kind)[:, None] + F.pad(offsets, (0, self.hidden.in_features - len(offsets))).to(kind)
+        windows = pyramid.view(-1).index_select(0, index.view(-1)).view_as(index)
         if self.xy:
             frame = frames.index_select(0, slices)
-            parts.append((pixels[:, 1:] - frame[:, :2]) / frame[:, 2:])
-        return torch.cat(parts if extras is None else [*parts, extras], 1)
+            for axis, place in enumerate((rows, columns)):
+                windows[:, len(offsets) + axis] = (place - frame[:, axis]) / frame[:, axis + 2]
+        if extras is not None:
+            windows[:, -extras.shape[1] :] = extras
+        return windows
 
     def classify(self, windows: Tensor) -> Tensor:
         """(n, outputs) from inputs (n, features): what `forward` gives at those pixels."""

@@ -11,7 +11,7 @@ from monai import transforms
 from torch import Tensor, nn
 
 from lungseg.geometry import PLANES
-from lungseg.methods.band import band_windows, corrected
+from lungseg.methods.band import corrected
 from lungseg.methods.coarse import SURE, Views, channels, viewed
 from lungseg.networks.mlp import WindowMLP
 from lungseg.networks.unet import CoarseNet
@@ -73,7 +73,7 @@ class AutoBatch:
         pixels = torch.stack([flat // (height * width), flat // width % height, flat % width], 1)
         before, sign = logits.flatten()[flat], self.slices.sign.flatten()[pixels[:, 0]]
         with torch.autocast(images.device.type, enabled=False):
-            after = corrected(mlp, band_windows(mlp, images, pixels, before, sign), before)
+            after = corrected(mlp, images, pixels, before, sign)
         return Prediction(after[:, None], self.slices.fine_lung.flatten()[flat, None], near[flat, None].float())
 
 

@@ -93,7 +93,7 @@ class WindowData(LungData):
 
         # Every process draws the same batch and takes its share of it.
         mine = slice(self.trainer.global_rank, None, self.trainer.world_size)
-        pyramid = network.pyramid(images) if isinstance(network, WindowMLP) else []
+        pyramid = network.pyramid(images) if isinstance(network, WindowMLP) else images
         while True:
             if isinstance(network, WindowMLP):
                 picks = pixels[torch.randint(len(pixels), (config.trainer.batch_size,), device=device)[mine]]

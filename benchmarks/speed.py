@@ -1,0 +1,161 @@
+"""Times lungseg beside its peers, in one run: `python -m benchmarks.speed [--ct SCAN]`.
+
+The large CT is SCAN resampled to 300 slices, or a phantom. `--only` picks sections. lungmask is timed if it is
+installed, with random weights and no post-processing: a lower bound on its time, which says nothing of accuracy.
+"""
+
+import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.common import seconds, table
+from benchmarks.stages import stage_rows
+from lungseg import Grid, Scan, Segmenter, read_scan
+from lungseg.io.masks import write_scan
+from lungseg.phantom import thorax
+from lungseg.stack import Stack, resize_slices
+
+METHODS = ("auto", "snake", "em")
+# Runs the command, then prints the most memory that it held.
+MEASURED = (
+    "import sys; from lungseg.cli.main import main; main(sys.argv[1:]); "
+    "print([line.split()[1] for line in open('/proc/self/status') if line.startswith('VmHWM')][0])"
+)
+
+
+def with_slices(scan: Scan, count: int, same_length: bool = True) -> Scan:
+    """An axial scan resampled to `count` slices, or repeated along the body until it has them."""
+    stack, grid = Stack.of(scan), scan.grid.reoriented("SPL")
+    affine = grid.affine.copy()
+    if same_length:
+        voxels = resize_slices(stack.voxels.float(), count).round().short().numpy()
+        affine[:, 0] *= len(stack.voxels) / count
+    else:
+        voxels = np.resize(stack.voxels.numpy(), (count, *grid.shape[1:]))
+    # Stored as NIfTI converters store it, which costs a flip.
+    voxels = np.ascontiguousarray(voxels[:, ::-1])
+    return replace(scan, voxels=voxels.T, grid=Grid(voxels.shape, affine).reoriented("LAS"))
+
+
+def lungmask_seconds(scan: Scan, device: str) -> float:
+    from lungmask import LMInferer
+    from lungmask.resunet import UNet
+
+    network = UNet(n_classes=3, padding=True, depth=5, up_mode="upsample", batch_norm=True, residual=False)
+    with tempfile.NamedTemporaryFile(suffix=".pth") as file:
+        torch.save(network.state_dict(), file.name)
+        options = {"force_cpu": device == "cpu", "batch_size": 1 if device == "cpu" else 20, "tqdm_disable": True}
+        inferer = LMInferer(modelpath=file.name, volume_postprocessing=False, **options)
+    voxels = Stack.of(scan).voxels.numpy()
+    inferer.apply(voxels[: options["batch_size"]])
+    return seconds(partial(inferer.apply, voxels), 1, warm_up=False)
+
+
+def command(*words: object, repeats: int = 3) -> tuple[float, float]:
+    """The seconds and peak gigabytes of a whole `lungseg` command."""
+    outputs = []
+    line = [sys.executable, "-c", MEASURED, *map(str, words)]
+    taken = seconds(lambda: outputs.append(subprocess.check_output(line, text=True)), repeats, warm_up=False)
+    return taken, int(outputs[-1].split()[-1]) * 1024 / 1e9
+
+
+class Benchmark:
+    """Each public method is a section, and gives the rows of a table, the header first."""
+
+    def __init__(self, ct: str | None, folder: Path) -> None:
+        self.ct, self.folder = ct, folder
+
+    @cached_property
+    def large(self) -> Scan:
+        return with_slices(read_scan(self.ct) if self.ct else thorax((512, 512, 133)).scan, 300)
+
+    def _file(self, scan: Scan, name: str) -> Path:
+        write_scan(self.folder / name, scan)
+        return self.folder / name
+
+    def _segment(self, path: Path, method: str = "auto", repeats: int = 3) -> tuple[float, float]:
+        mask = self.folder / "mask.nii.gz"
+        return command("segment", path, "-o", mask, "--method", method, "--device", "cpu", repeats=repeats)
+
+    def peers(self) -> Iterator[tuple[object, ...]]:
+        from benchmarks.threshold import threshold_baseline
+        from tests.io.forms import FORMS
+
+        yield "512x512x300 CT", "seconds", "times faster than lungmask", "peak GB"
+        peer = lungmask_seconds(self.large, "cpu") if find_spec("lungmask") else float("nan")
+        timed = {"lungmask, array to mask": (peer, "")}
+        timed["threshold baseline, array to mask"] = seconds(partial(threshold_baseline, self.large), 3), ""
+        for method in METHODS:
+            timed[f"`{method}`, array to mask"] = seconds(partial(Segmenter(method, device="cpu"), self.large)), ""
+        timed["`auto`, command, .nii.gz"] = self._segment(self._file(self.large, "large.nii.gz"))
+        timed["`auto`, command, DICOM folder"] = self._segment(FORMS["dicom_folder"](self.large, self.folder))
+        yield from ((name, taken, f"{peer / taken:.0f}", peak) for name, (taken, peak) in timed.items())
+
+    def interfaces(self) -> Iterator[tuple[object, ...]]:
+        from monai.data import MetaTensor
+
+        from lungseg.metrics import score
+        from lungseg.transforms import SegmentLungsd
+
+        yield "scan", "method", "API, s", "MONAI transform, s", "command, s", "peak GB", "scoring, s"
+        scans = {
+            "CT, one slice": thorax((512, 512, 1), seed=5).scan,
+            "MR, 256x256x35": thorax((256, 256, 35), modality="mr", seed=6).scan,
+            "CT, 512x512x300": self.large,
+        }
+        for name, scan in scans.items():
+            path = self._file(scan, "scan.nii.gz")
+            sample = {"image": MetaTensor(torch.from_numpy(scan.voxels)[None], torch.tensor(scan.grid.affine))}
+            for method in METHODS[: 3 if scan.modality == "ct" else 2]:
+                segmenter, transform = (
+                    Segmenter(method, device="cpu"),
+                    SegmentLungsd("image", method=method, device="cpu"),
+                )
+                labels = segmenter(scan).labels
+                api, monai = (seconds(work, 3) for work in (partial(segmenter, scan), partial(transform, sample)))
+                scoring = seconds(partial(score, labels, np.roll(labels, 1, 0), scan.grid), 1)
+                yield name, f"`{method}`", api, monai, *self._segment(path, method, 1), scoring
+        usage = partial(subprocess.check_output, [shutil.which("lungseg", path=Path(sys.executable).parent), "--help"])
+        yield "none", "`--help`", "", "", seconds(usage), "", ""
+
+    def scaling(self) -> Iterator[tuple[object, ...]]:
+        yield "512x512x3,000 CT", "seconds", "times that of 300 slices", "peak GB of the command"
+        long = with_slices(self.large, 3000, same_length=False)
+        path = self._file(long, "long.nii")
+        for method in METHODS:
+            segmenter = Segmenter(method, device="cpu")
+            short, taken = seconds(partial(segmenter, self.large)), seconds(partial(segmenter, long), 2, warm_up=False)
+            yield f"`{method}`", taken, taken / short, self._segment(path, method, 1)[1]
+
+    def stages(self) -> Iterator[tuple[object, ...]]:
+        yield "stage of `auto`", "ms", "floor, ms", "GFLOP", "operations", "reads from the device"
+        yield from stage_rows(Segmenter(device="cpu"), self.large)
+
+
+def main() -> None:
+    sections = ("peers", "interfaces", "scaling", "stages")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ct", help="a 512x512 chest CT")
+    parser.add_argument("--only", nargs="+", choices=sections, default=sections)
+    args = parser.parse_args()
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads\n")
+    with tempfile.TemporaryDirectory() as folder:
+        benchmark = Benchmark(args.ct, Path(folder))
+        for name in args.only:
+            section: Callable[[], Iterator[tuple[str, ...]]] = getattr(benchmark, name)
+            header, *rows = section()
+            print(table(header, rows), flush=True)
+
+
+if __name__ == "__main__":
+    main()
