@@ -1,5 +1,6 @@
 """A scan as a stack of slices on a torch device: what every method starts from."""
 
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lungseg.errors import ScanError
 from lungseg.geometry import PLANES, Grid, Scan
 
 AIR_HU = -1024.0
@@ -17,6 +19,8 @@ CPU_CHUNK = 1 << 20
 # The most elements in a chunk on a GPU, and the bytes of free memory kept in hand for each.
 GPU_CHUNK, GPU_BYTES_PER_ELEMENT = 1 << 27, 32
 SLICES_AT_ONCE = 32
+# Methods resample to fixed sizes in millimetres, so a larger extent would take memory without bound.
+LARGEST_MM3 = 4e9
 
 
 def chunks(count: int, elements_each: int, device: torch.device) -> Iterator[slice]:
@@ -94,6 +98,10 @@ class Stack:
     def of(cls, scan: Scan, plane: str = "axial", device: torch.device | str = "cpu") -> "Stack":
         plane = scan.grid.slicing_plane(plane)
         spacing_mm = scan.grid.reoriented(PLANES[plane]).spacing_mm
+        extents_mm = [size * mm for size, mm in zip(scan.grid.shape, scan.grid.spacing_mm)]
+        if math.prod(extents_mm) > LARGEST_MM3:
+            size = " x ".join(f"{mm / 1000:.3g}" for mm in extents_mm)
+            raise ScanError(f"{scan.name}: it spans {size} m, far more than a body; correct its voxel size")
         return cls(orient(scan.voxels, scan.grid, plane, device), spacing_mm, scan.modality, plane)
 
     @property

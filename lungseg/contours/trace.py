@@ -22,9 +22,9 @@ def trace(field: Tensor, pixel_mm: Sequence[float], label: int = 1) -> Contours:
     # A point is a crack between a pixel inside and its neighbour outside, which lies in one of 4 directions.
     steps = torch.tensor([stride, 1, -stride, -1], device=field.device)
     keys = []
-    for direction, step in enumerate((stride, 1)):
+    for way, step in enumerate((stride, 1)):
         low = (inside[:-step] ^ inside[step:]).nonzero()[:, 0]
-        keys.append(torch.where(inside[low], low * 4 + direction, (low + step) * 4 + direction + 2))
+        keys.append(torch.where(inside[low], low * 4 + way, (low + step) * 4 + way + 2))
     key = torch.cat(keys).sort().values
     pixel, direction = key >> 2, key & 3
 

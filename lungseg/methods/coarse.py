@@ -10,11 +10,11 @@ from lungseg.networks.intensity import levels, normalise
 from lungseg.stack import Stack, chunks, resize, resize_slices, size_near
 
 VOXEL_MM = 4.0
-# Stacks thinner than this are taken slice by slice.
-THIN_MM = 24.0
+# Slices that are narrower than this either way show too little to vote.
+NARROWEST_MM = 60.0
 # Logits are cut off here, so that interpolation between voxels is not ruled by the surest one.
 SURE = 8.0
-# The first look at a volume takes one axial slice in this many, and keeps this many voxels around what it finds.
+# The first look at a volume takes one slice in this many, and keeps this many voxels around what it finds.
 SURVEY_STEP, MARGIN = 4, 5
 # Voxels above and below the lungs that coronal and sagittal slices keep as context.
 CONTEXT = 16
@@ -25,30 +25,33 @@ class Views:
     """A normalised scan over its whole extent.
 
     Attributes:
-        coarse: (D, H, W), with voxels of about 4 mm; a thin stack keeps its own slices.
+        coarse: (D, H, W), with voxels of about 4 mm.
         fine: (S, 2H, 2W), on the scan's own slices unless they are thinner than its pixels.
         sign: 1 for CT and -1 for MR.
+        planes: The axes along which the scan can be cut into slices worth looking at.
     """
 
     coarse: Tensor
     fine: Tensor
     sign: float
-    thin: bool
+    planes: tuple[int, ...]
 
     @classmethod
     def of(cls, stack: Stack) -> "Views":
         count, rows, columns = stack.voxels.shape
         height, width = stack.shape_near(VOXEL_MM)
         scale = levels(stack.voxels, stack.modality)
-        thin = count == 1 or count * stack.spacing_mm[0] < THIN_MM
-        slices = count if thin else min(count, size_near(count, stack.spacing_mm[0], VOXEL_MM / 2))
+        extents_mm = [count * stack.spacing_mm[0] * (count > 1), *stack.extent_mm]
+        narrow = [axis for axis in range(3) if extents_mm[axis] < NARROWEST_MM]
+        planes = (min(narrow, key=extents_mm.__getitem__),) if narrow else (0, 1, 2)
+        slices = min(count, size_near(count, stack.spacing_mm[0], VOXEL_MM / 2))
         fine = normalise(resize_slices(stack.resized((2 * height, 2 * width)), slices), *scale)
         # Going through the fine view saves a pass over a large scan, but would blur a small one.
         small = rows * columns < fine[0].numel()
         source = normalise(stack.resized((height, width)), *scale) if small else fine
-        depth = count if thin else size_near(count, stack.spacing_mm[0], VOXEL_MM)
+        depth = slices if count == 1 else size_near(count, stack.spacing_mm[0], VOXEL_MM)
         coarse = resize(resize_slices(source, depth), (height, width))
-        return cls(coarse, fine, 1.0 if stack.modality == "ct" else -1.0, thin)
+        return cls(coarse, fine, 1.0 if stack.modality == "ct" else -1.0, planes)
 
 
 def channels(images: Tensor, sign: Tensor | float) -> Tensor:
@@ -74,20 +77,20 @@ def slice_logits(network: nn.Module, images: Tensor, sign: float) -> Tensor:
 
 def coarse_logits(network: nn.Module, views: Views, planes: int) -> tuple[Tensor, tuple[slice, ...]]:
     """(2, D, H, W): how surely each voxel is lung, and how surely the right lung; and a box around all lung."""
-    volume = views.coarse
+    volume, first = views.coarse, views.planes[0]
     box: tuple[slice, ...] = tuple(slice(0, size) for size in volume.shape)
-    if views.thin:
-        return slice_logits(network, volume, views.sign)[:2].clamp(-SURE, SURE), box
-    logits = volume.new_full((2, *volume.shape), -SURE)
-    surveyed = torch.linspace(0, len(volume) - 1, len(volume) // SURVEY_STEP + 2, device=volume.device).long()
-    hinted = torch.zeros_like(volume, dtype=torch.bool)
-    hinted[surveyed] = slice_logits(network, volume[surveyed], views.sign)[0] > -1
+    logits, slices = volume.new_full((2, *volume.shape), -SURE), viewed(volume, first)
+    hinted = torch.ones_like(slices, dtype=torch.bool)
+    if len(slices) > SURVEY_STEP:
+        surveyed = torch.linspace(0, len(slices) - 1, len(slices) // SURVEY_STEP + 2, device=volume.device).long()
+        hinted.fill_(False)[surveyed] = slice_logits(network, slices[surveyed], views.sign)[0] > -1
+    hinted = unviewed(hinted, first)
     if not hinted.any():
         return logits, box
     box = tuple(slice(part.start, min(part.stop, size)) for part, size in zip(bounds(hinted, MARGIN), volume.shape))
 
     votes = []
-    for plane in range(planes):
+    for plane in views.planes[:planes]:
         # Only the slices through the box are run, with the body around it as context.
         seen = [slice(max(0, box[0].start - CONTEXT), box[0].stop + CONTEXT), slice(0, None), slice(0, None)]
         seen[plane] = box[plane]

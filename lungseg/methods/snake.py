@@ -89,7 +89,7 @@ def segment(stack: Stack, maps: Tensor, settings: SnakeSettings, progress: Progr
     if maps.shape[1] == 1 and (settings.sided or settings.start == "outlines"):
         raise SettingError("this model gives one edge map for both lungs; use sided=false and start=circles")
     pixel_mm = [extent / size for extent, size in zip(stack.extent_mm, maps.shape[2:])]
-    if settings.coupling_mm:
+    if settings.coupling_mm > stack.spacing_mm[0] / 4:
         between = blur_matrix(len(maps), settings.coupling_mm / stack.spacing_mm[0], maps)
         maps = (between @ maps.flatten(1)).view_as(maps)
     edges, inside = maps[:, :2].transpose(0, 1) > settings.threshold, maps[:, 2:].transpose(0, 1)

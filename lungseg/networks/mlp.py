@@ -75,7 +75,7 @@ class WindowMLP(nn.Module):
             part = F.conv2d(padded[:, None], kernel, dilation=LEVEL_STEP**level).permute(0, 2, 3, 1)
             total = part if total is None else total.add_(part)
         assert total is not None
-        bias = self.hidden.bias
+        bias: Tensor = self.hidden.bias
         if self.xy:
             frames = slice_frames(images) if frames is None else frames
             rows, columns = (

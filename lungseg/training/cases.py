@@ -1,7 +1,7 @@
 """Labelled cases: found, split by person, and streamed from a disk cache."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -100,7 +100,7 @@ def cached(
     folder: Path,
     prepare: Callable[[Labelled], dict[str, Any]],
     key: str,
-) -> PersistentDataset:
+) -> "Cache":
     """What `prepare` makes of each case, kept on disk until `key` or one of the case's files changes."""
 
     def stamp(case: Case) -> str:
@@ -115,10 +115,13 @@ def cached(
         def __call__(self, name: str) -> dict[str, Any]:
             return prepare(read_case(by_stamp[name], data.label_map))
 
-    return _Cache(list(by_stamp), Prepare(), folder)
+    return Cache(list(by_stamp), Prepare(), folder)
 
 
-class _Cache(PersistentDataset):
+class Cache(PersistentDataset):
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (self[index] for index in range(len(self)))
+
     def __getitem__(self, index: Any) -> Any:
         try:
             return super().__getitem__(index)

@@ -61,7 +61,7 @@ class LungData(pl.LightningDataModule):
         return _Epochs(self, self.trainer)
 
     def val_dataloader(self) -> DataLoader[Any]:
-        return DataLoader(self.validation, batch_size=None, collate_fn=Labelled.unpacked)
+        return DataLoader(self.validation, batch_size=None, collate_fn=Labelled.unpacked)  # type: ignore[arg-type]
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch  # made there

@@ -88,7 +88,8 @@ class SliceData(LungData):
             "labels": torch.stack([resize_slices(lung.resized(shape), depth) for lung in lungs]),
             "fine": resize_slices(torch.stack([views.fine, fine_lung]), depth),
             "sign": views.sign,
-            "thin_plane": list(PLANES).index(stack.plane) if views.thin else -1,
+            "plane": list(PLANES).index(stack.plane),
+            "cuts": sorted({0, *views.planes}),
         }
 
     def batches(self, epoch: int, device: torch.device) -> Iterator[Batch]:
@@ -108,14 +109,14 @@ class SliceData(LungData):
         """Random slices of one case, in each plane that it has, cropped about the lungs."""
         volume = torch.cat([case["images"][None], case["labels"], torch.ones_like(case["images"][None])])
         parts, planes = [], []
-        for plane, share in enumerate(PLANE_SHARES if case["thin_plane"] < 0 else (1.0,)):
+        for plane in case["cuts"]:
             view = viewed(volume, plane)
             lung = view[1] + view[2]
-            wanted = min(len(lung), max(1, round(share * self.config.trainer.slices)))
+            wanted = min(len(lung), max(1, round(PLANE_SHARES[plane] * self.config.trainer.slices)))
             picks = torch.multinomial(lung.sum((1, 2)).clamp(max=200) + 25, wanted)
             (top, bottom), (first, last) = _crop(lung.sum((0, 2))), _crop(lung.sum((0, 1)))
             parts.append(view[:, picks, top:bottom, first:last].transpose(0, 1))
-            planes += [max(plane, case["thin_plane"])] * wanted
+            planes += [max(plane, case["plane"])] * wanted
             if plane == 0:
                 fine = case["fine"][:, picks, 2 * top : 2 * bottom, 2 * first : 2 * last]
         batch = pad_and_join(parts)
@@ -123,9 +124,19 @@ class SliceData(LungData):
             batch[:, 0] = self._augment(batch[:, 0]).as_subclass(Tensor)
         padding = (0, 2 * batch.shape[3] - fine.shape[3], 0, 2 * batch.shape[2] - fine.shape[2])
         batch, fine = batch.to(device), nn.functional.pad(fine, padding).to(device)
-        facts = batch.new_tensor([[case["sign"]] * len(planes), planes, [0] * len(planes)])[..., None, None]
+        sign, cut, upside_down = batch.new_tensor([[case["sign"]] * len(planes), planes, [0] * len(planes)])[
+            ..., None, None
+        ]
         return Slices(
-            batch[:, 0], batch[:, 1:3], batch[:, 3] > 0, fine[0], fine[1], *facts, torch.zeros_like(batch[:, 0])
+            batch[:, 0],
+            batch[:, 1:3],
+            batch[:, 3] > 0,
+            fine[0],
+            fine[1],
+            sign,
+            cut,
+            upside_down,
+            torch.zeros_like(batch[:, 0]),
         )
 
     @cached_property

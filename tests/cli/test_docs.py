@@ -2,7 +2,9 @@ import re
 import shutil
 from pathlib import Path
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 
 from lungseg import read_scan
 from tests.cli.conftest import BRIEF
@@ -11,7 +13,7 @@ from tests.io.builders import slices_of, write_dicom
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["segmenting.md", "sweeps.md"])
+@pytest.mark.parametrize("page", ["segmenting.md", "sweeps.md", "training.md", "api.md", "em.md", "../README.md"])
 def test_the_examples_run(lungseg, data, page):
     """With short training and few trials. The launchers have their own tests."""
     shutil.copytree(data / "ct", "cases")
@@ -28,5 +30,12 @@ def test_the_examples_run(lungseg, data, page):
             program, _, words = line.partition(" ")
             if program == "lungseg" and "hydra/launcher" not in words:
                 words = re.sub(r"n_trials=\d+", "n_trials=1", words)
-                ran = lungseg(f"{words} {BRIEF}" if words.startswith("train") else words)
+                brief = {"train": BRIEF, "tables": BRIEF.replace("trainer", "--set trainer")}
+                ran = lungseg(f"{words.partition('#')[0]} {brief.get(words.split()[0], '')}")
                 assert ran.code == 0, (line, ran)
+
+
+@pytest.mark.parametrize("path", sorted(DOCS.with_name("notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+def test_the_notebooks_run_and_draw(path, tmp_path):
+    notebook = NotebookClient(nbformat.read(path, 4), resources={"metadata": {"path": tmp_path}}).execute()
+    assert any("image/png" in out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", []))
