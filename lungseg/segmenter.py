@@ -112,7 +112,7 @@ class Segmenter:
         if isinstance(self.settings, auto.AutoSettings):
             return auto.segment(stack, self.model, self.settings, progress)
         assert isinstance(self.settings, snake.SnakeSettings)
-        return snake.segment(stack, _edge_maps(stack, self.model, cache), self.settings, progress)
+        return snake.segment(stack, _edge_maps(stack, self.model, cache), self.settings, self._reviewer, progress)
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from lungseg.contours.batch import Contours
+from lungseg.edges.morphology import components, look_up
 from lungseg.geometry import SIDES
 from lungseg.methods.coarse import VOXEL_MM, slice_logits
 from lungseg.networks.intensity import levels, normalise
-from lungseg.stack import Stack
+from lungseg.stack import Stack, resize
 
 LARGEST_LUNG_ML = 6000.0
 # A lung under this share of the other is doubted, once the other is too large to be a sliver at the scan's end.
@@ -20,6 +21,8 @@ LEAST_AGREEMENT, NEGLIGIBLE_MM2 = 0.85, 3000.0
 UPSIDE_DOWN, ENOUGH_LUNG_MM2 = 1.0, 12000.0
 # A stack shorter than this is not viewed from the front.
 SHORTEST_MM = 100.0
+# Of a mask's pieces, this many of the largest can be confirmed, if they have a fiftieth of the first's size.
+PIECES_CHECKED = 6
 
 
 def anatomy_concerns(stack: Stack, contours: Contours) -> list[str]:
@@ -58,9 +61,8 @@ def second_opinion(stack: Stack, labels: Tensor, contours: Contours, network: nn
 
     concerns, shared, total = [], [0.0, 0.0], [0.0, 0.0]
     for view, marks in views:
-        shape = view.shape_near(VOXEL_MM)
-        images = normalise(view.resized(shape), *scale)
-        lung, right, upside_down = slice_logits(network, images, 1.0 if stack.modality == "ct" else -1.0)
+        lung, right, upside_down = _look(network, view, scale)
+        shape = lung.shape[1:]
         theirs = torch.stack([(lung > 0) & (right > 0), (lung > 0) & (right <= 0)])
         ours = torch.stack([replace(view, voxels=marks == side).resized(shape) > 0.5 for side in SIDES])
         if view.plane == "sagittal":
@@ -77,6 +79,26 @@ def second_opinion(stack: Stack, labels: Tensor, contours: Contours, network: nn
             agreement = twice_shared / summed
             concerns.append(f"A second look disagrees about the {name} lung (Dice {agreement:.2f} on sample slices).")
     return concerns
+
+
+def unconfirmed_pieces(stack: Stack, mask: Tensor, network: nn.Module) -> Tensor:
+    """The pieces of a mask (S, h, w) that the coarse network does not take for lung in their widest slice."""
+    numbers, count = components(mask, corners=True)
+    sizes = torch.bincount(numbers.flatten(), minlength=count)[1:]
+    confirmed = torch.zeros(count, dtype=torch.bool, device=mask.device)
+    if count > 1:
+        largest = sizes.topk(min(PIECES_CHECKED, count - 1))
+        pieces = largest.indices[largest.values * 50 > largest.values[0]] + 1
+        widest = torch.stack([(numbers == piece).sum((1, 2)).argmax() for piece in pieces])
+        lung = _look(network, replace(stack, voxels=stack.voxels[widest]), levels(stack.voxels, stack.modality))[0]
+        shown = numbers[widest] == pieces[:, None, None]
+        confirmed[pieces] = (shown & (resize(lung, mask.shape[1:]) > 0)).sum((1, 2)) > shown.sum((1, 2)) / 4
+    return mask & ~look_up(confirmed, numbers)
+
+
+def _look(network: nn.Module, view: Stack, scale: tuple[Tensor | float, Tensor | float]) -> Tensor:
+    images = normalise(view.resized(view.shape_near(VOXEL_MM)), *scale)
+    return slice_logits(network, images, 1.0 if view.modality == "ct" else -1.0)
 
 
 def _spread(values: Tensor, count: int) -> Tensor:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lungseg.contours.balloon import balloon_force, edge_pull
 from lungseg.contours.batch import Contours
@@ -16,6 +16,7 @@ from lungseg.errors import SettingError
 from lungseg.geometry import SIDES
 from lungseg.methods.base import Found, MethodSettings, Progress
 from lungseg.methods.edge_maps import Inputs, edge_maps, enough_edges, prepare
+from lungseg.methods.quality import unconfirmed_pieces
 from lungseg.networks.model import Model
 from lungseg.settings import Settings, setting
 from lungseg.stack import Stack
@@ -48,6 +49,7 @@ class SnakeSettings(MethodSettings):
     coupling_mm: Smoothing of the evidence between slices.
     start: "circles", or "outlines" of what the classifier takes for the inside of each lung.
     stray_share: Outlines are not started on pieces smaller than this share of their lung's largest.
+    confirm: Outlines are started only on pieces that `auto`'s network also takes for lung.
     points: Points on each starting circle.
     """
 
@@ -58,6 +60,7 @@ class SnakeSettings(MethodSettings):
     coupling_mm: float = setting(3.0, 0, 100)
     start: str = setting("outlines", choices=("circles", "outlines"))
     stray_share: float = setting(0.2, 0, 1)
+    confirm: bool = False
     points: int = setting(100, 6, 10_000)
     right: LungSettings = field(default_factory=LungSettings)
     left: LungSettings = field(default_factory=LungSettings)
@@ -84,7 +87,9 @@ def evidence(stack: Stack, model: Model) -> Tensor:
     return edge_maps(model.networks["edges"], *prepare(stack, inputs), inputs.gate)
 
 
-def segment(stack: Stack, maps: Tensor, settings: SnakeSettings, progress: Progress | None = None) -> Found:
+def segment(
+    stack: Stack, maps: Tensor, settings: SnakeSettings, reviewer: nn.Module, progress: Progress | None = None
+) -> Found:
     """Close the classifier's maps (S, outputs, H, W) into contours."""
     if maps.shape[1] == 1 and (settings.sided or settings.start == "outlines"):
         raise SettingError("this model gives one edge map for both lungs; use sided=false and start=circles")
@@ -106,6 +111,10 @@ def segment(stack: Stack, maps: Tensor, settings: SnakeSettings, progress: Progr
     if settings.start == "circles":
         start = _circles(either, pixel_mm, settings)
     else:
+        if settings.confirm:
+            inside = torch.stack(
+                [side.masked_fill(unconfirmed_pieces(stack, side > 0, reviewer), -1) for side in inside]
+            )
         kept = [side.masked_fill(stray_pieces(side > 0, settings.stray_share), -1) for side in inside]
         start = Contours.join([trace(side, pixel_mm, label) for label, side in zip(SIDES, kept)])
     done = evolve(start.select(wanted[start.slices]), balloon_force(fields, pixel_mm), settings.motion, progress)

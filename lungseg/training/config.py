@@ -199,6 +199,7 @@ EXPERIMENTS: dict[str, dict[str, Any]] = {
     "shipped_snake": _SHIPPED
     | {
         "model": {"hidden": 64, "levels": 3},
+        "snake.confirm": True,
         "trainer": {"max_epochs": 80, "steps_per_epoch": 80, "batch_size": 8192, "validate_every": 80},
     },
 }

@@ -182,7 +182,7 @@ class WindowData(LungData):
 
     def _synthetic(self) -> Iterator[dict[str, Tensor]]:
         odds = [8.0 if plane == self.config.snake.plane else 1.0 for plane in PLANES]
-        slices = synthesise(self.sources, SLICES, odds, upright=True)
+        slices = synthesise(self.sources, SLICES, odds, plain=True)
         images = slices.coarse - 1
         frames = torch.cat([frames_of(image[None], self.config.inputs) for image in images])
         yield {"images": images, "labels": slices.lungs > 0.5, "chosen": slices.seen, "frames": frames}

@@ -56,7 +56,7 @@ def test_real_labels_with_one_value_are_split(scans, name, tmp_path):
 def clean(scans):
     from lungseg import Segmenter
 
-    scan, segmenter = read_scan(scans / "check/ct/cip_ct64/image.nii.gz"), Segmenter(, device="cpu")
+    scan, segmenter = read_scan(scans / "check/ct/cip_ct64/image.nii.gz"), Segmenter(device="cpu")
     return scan, segmenter, segmenter(scan).labels
 
 

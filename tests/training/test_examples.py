@@ -41,7 +41,7 @@ def test_synthetic_labels_fit_their_images(sources, seed):
 
 def test_synthesis_keeps_dense_disease_inside_the_label(sources):
     torch.manual_seed(0)
-    slices = synthesise(sources, 48, planes=(1.0, 0.0, 0.0), upright=True)
+    slices = synthesise(sources, 48, planes=(1.0, 0.0, 0.0))
     lung = (slices.lungs.sum(1) > 0.99) & (slices.sign > 0)
     assert 0.02 < (slices.coarse[lung] > 0.9).float().mean() < 0.4
 

@@ -33,9 +33,9 @@ class Posed:
     from_apex_mm: Tensor
 
 
-def pose(sources: Sequence[Source], draws: Draws, planes: Sequence[float], upright: bool) -> Posed:
-    """`planes` holds the odds of axial, coronal and sagittal. `upright` bodies are adults, the right way round."""
-    count, device, odd = draws.count, draws.device, 0.0 if upright else 1.0
+def pose(sources: Sequence[Source], draws: Draws, planes: Sequence[float], plain: bool) -> Posed:
+    """`planes` holds the odds of axial, coronal and sagittal. `plain` bodies are adults, the right way round."""
+    count, device, odd = draws.count, draws.device, 0.0 if plain else 1.0
     groups = torch.arange(count, device=device).tensor_split(min(count, MOST_SOURCES))
     chosen = [sources[index] for index in torch.randint(len(sources), (len(groups),), device="cpu").tolist()]
     plane = torch.multinomial(torch.tensor(planes, device=device), count, replacement=True)

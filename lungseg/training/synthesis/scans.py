@@ -50,14 +50,17 @@ def synthesise(
     sources: Sequence[Source],
     count: int,
     planes: Sequence[float] = (0.42, 0.43, 0.15),
-    upright: bool = False,
+    plain: bool = False,
     shape: tuple[int, int] = (80, 96),
 ) -> Slices:
-    """At least two random slices of `shape` coarse pixels, on the sources' device, from torch's random stream."""
+    """At least two random slices of `shape` coarse pixels, on the sources' device, from torch's random stream.
+
+    `plain` ones show upright adults without dense disease, which is as much as the window MLP can learn.
+    """
     draws = Draws(count, (2 * shape[0], 2 * shape[1]), sources[0].maps.device)
-    posed = pose(sources, draws, planes, upright)
+    posed = pose(sources, draws, planes, plain)
     is_ct = torch.randperm(count, device=draws.device) < round(CT_SHARE * count)
-    sick = draws.chance(0.35).lerp(draws.chance(0.75), is_ct.float().view(-1, 1, 1))
+    sick = draws.chance(0.35).lerp(draws.chance(0.75), is_ct.float().view(-1, 1, 1)) * (not plain)
     anatomy, opacity = sicken(surround(posed, draws), posed, sick, draws)
     seen = (posed.within & field_of_view(draws))[:, ::2, ::2]
 
