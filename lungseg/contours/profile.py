@@ -24,9 +24,14 @@ def sample(images: Tensor, slices: Tensor, points: Tensor, pixel_mm: Sequence[fl
 
 
 def edge_force(
-    images: Tensor, pixel_mm: Sequence[float], reach_mm: float, air: Tensor | float, tissue: Tensor | float
+    images: Tensor,
+    pixel_mm: Sequence[float],
+    reach_mm: float,
+    level: float,
+    air: Tensor | float,
+    tissue: Tensor | float,
 ) -> Force:
-    """Moves each point to where the image is halfway between its values `reach_mm` inside and outside.
+    """Moves each point to where the image has made `level` of its rise from `reach_mm` inside to outside.
 
     Only a clear rise from dark to bright pulls, so a contour behind a mass or consolidation stays there.
     """
@@ -43,7 +48,7 @@ def edge_force(
         )
         rise = outer - inner
         trust = ((rise - FAINT) / (CLEAR - FAINT)).clamp_(0, 1)
-        shortfall = (((inner + outer) / 2 - here) / rise.clamp(min=FAINT)).clamp_(-0.5, 0.5)
+        shortfall = ((inner.lerp(outer, level) - here) / rise.clamp(min=FAINT)).clamp_(-0.5, 0.5)
         return normals * (shortfall * trust * (reach_mm * 0.75))[:, None]
 
     return force

@@ -26,6 +26,7 @@ class AutoSettings(MethodSettings):
     planes: The coarse network votes from axial slices, with 2 also coronal, and with 3 also sagittal.
     band: The MLP corrects pixels whose coarse logit is within this of zero. 0 skips the stage.
     reach_mm: How far from a contour the image's edge is looked for.
+    ct_level, mr_level: The edge is where the image has made this share of its rise. Raising it widens the lungs.
     stray_share: Pieces smaller than this share of their lung's largest are dropped.
     motion: `motion.steps=0` skips the contour stage.
     """
@@ -34,9 +35,11 @@ class AutoSettings(MethodSettings):
     planes: int = setting(3, 1, 3)
     band: float = setting(6.0, 0, SURE - 0.1)
     reach_mm: float = setting(2.0, 0.1, 20)
+    ct_level: float = setting(0.5, 0.05, 0.95)
+    mr_level: float = setting(0.35, 0.05, 0.95)
     stray_share: float = setting(0.1, 0, 1)
     motion: Motion = field(
-        default_factory=lambda: Motion(tension=0.0, rigidity=0.1, steps=2, tolerance_mm=0.0, collapse_mm2=0.0)
+        default_factory=lambda: Motion(tension=0.0, rigidity=0.1, steps=3, tolerance_mm=0.0, collapse_mm2=0.0)
     )
 
 
@@ -54,7 +57,10 @@ def segment(stack: Stack, model: Model, settings: AutoSettings, progress: Progre
         correct_band(mlp, views.fine, lung, views.sign, settings.band)
 
     start = _outlines(stack, lung, logits[1])
-    force = edge_force(stack.voxels, stack.spacing_mm[1:], settings.reach_mm, *levels(stack.voxels, stack.modality))
+    level = settings.ct_level if stack.modality == "ct" else settings.mr_level
+    force = edge_force(
+        stack.voxels, stack.spacing_mm[1:], settings.reach_mm, level, *levels(stack.voxels, stack.modality)
+    )
     return Found(evolve(start, force, settings.motion, progress).contours)
 
 

@@ -91,6 +91,6 @@ def test_sampling_integers_agrees_with_scipy():
 
 def test_the_image_edge_is_found_to_a_fraction_of_a_pixel_but_not_behind_a_mass():
     lung = 0.15 + 0.85 * torch.sigmoid((distances((0.8, 0.8), (130, 150)) - 25.3) / 0.3)
-    force = edge_force(torch.stack([lung, lung, torch.ones_like(lung)]), (0.8, 0.8), 2.0, 0.0, 1.0)
+    force = edge_force(torch.stack([lung, lung, torch.ones_like(lung)]), (0.8, 0.8), 2.0, 0.5, 0.0, 1.0)
     done = evolve(circles(24.4, 26.2, 26.2, count=100), force, Motion(0.0, 0.1, steps=3, tolerance_mm=0))
     assert radii(done.contours).tolist() == pytest.approx([25.3, 25.3, 26.2], abs=0.15)
