@@ -54,6 +54,9 @@ class EveryEpoch(ModelCheckpoint):
             )
         return self.path
 
+    def state_dict(self) -> dict[str, Any]:
+        return {}  # the base class would save paths, which tie a run to one folder
+
     def on_save_checkpoint(
         self, trainer: pl.Trainer, pl_module: pl.LightningModule, checkpoint: dict[str, Any]
     ) -> None:

@@ -182,7 +182,7 @@ EXPERIMENTS: dict[str, dict[str, Any]] = {
     "finetune": _AUTO
     | {
         "init": "shipped",
-        "trainer": {"max_epochs": 6, "steps_per_epoch": 25, "learning_rate": 5e-4, "validate_every": 3},
+        "trainer": {"max_epochs": 12, "steps_per_epoch": 25, "learning_rate": 1e-3, "validate_every": 3},
     },
     "shipped_auto": _AUTO
     | _SHIPPED

@@ -131,6 +131,8 @@ def new_model(config: TrainConfig) -> Model:
     if config.method == "snake":
         shape, outputs = config.model, 4 if config.model.sided else 1
         mlp = WindowMLP(shape.window, shape.hidden, shape.xy, shape.levels, outputs)
+        if shape.sided:
+            nn.init.constant_(mlp.output.bias, -2.0)  # most pixels are none of the four; this speeds short runs
         networks = nn.ModuleDict({"edges": mlp if shape.kind == "mlp" else MonaiUNet(outputs=outputs)})
         return Model("snake", networks, asdict(config.inputs), asdict(config.snake))
     if config.init is None:

@@ -1,0 +1,39 @@
+"""Files of each released format must keep working. Never write them again; add a folder for a new version."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from lungseg import Segmenter
+from lungseg.io.model_file import load_model
+from lungseg.metrics import dice
+from lungseg.phantom import thorax
+from lungseg.training.config import TrainConfig
+from lungseg.training.run import train
+from tests.training.conftest import write_cases
+
+VERSIONS = sorted(Path(__file__).parent.glob("v*"))
+# The run that `last.ckpt` was saved in, one epoch before its end.
+RUN = {"model.hidden": 24, "trainer": {"max_epochs": 5, "steps_per_epoch": 100, "batch_size": 1024}}
+
+
+@pytest.mark.parametrize("folder", VERSIONS)
+@pytest.mark.parametrize("method", ["snake", "auto"])
+def test_a_released_model_still_segments(folder, method):
+    segmenter, phantom = Segmenter(weights=folder / f"{method}.pt"), thorax((64, 64, 14), modality="mr")
+    assert segmenter.method == method
+    assert min(dice(segmenter(phantom.scan).labels, phantom.labels).values()) > 0.8
+
+
+@pytest.mark.parametrize("folder", VERSIONS)
+def test_a_released_checkpoint_still_resumes(folder, tmp_path):
+    (tmp_path / "run").mkdir()
+    shutil.copy(folder / "last.ckpt", tmp_path / "run")
+    paths = {"data.root": str(write_cases(tmp_path / "cases", "mr", 3)), "out": str(tmp_path / "run")}
+    train(TrainConfig().changed(RUN | paths | {"trainer.accelerator": "cpu"}))
+    resumed, whole = (
+        load_model(path).networks.state_dict() for path in (tmp_path / "run/model.pt", folder / "snake.pt")
+    )
+    torch.testing.assert_close(resumed, whole, atol=0.05, rtol=0)
