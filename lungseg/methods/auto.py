@@ -33,7 +33,7 @@ class AutoSettings(MethodSettings):
 
     plane: str = setting("axial", choices=("axial",))
     planes: int = setting(3, 1, 3)
-    band: float = setting(6.0, 0, SURE - 0.1)
+    band: float = setting(4.0, 0, SURE - 0.1)
     reach_mm: float = setting(2.0, 0.1, 20)
     ct_level: float = setting(0.5, 0.05, 0.95)
     mr_level: float = setting(0.35, 0.05, 0.95)

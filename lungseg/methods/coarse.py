@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from lungseg.edges.morphology import bounds
+from lungseg.edges.morphology import bounds, grow
 from lungseg.networks.intensity import levels, normalise
 from lungseg.stack import Stack, chunks, resize, resize_slices, size_near
 
@@ -18,6 +18,8 @@ SURE = 8.0
 SURVEY_STEP, MARGIN = 4, 5
 # Voxels above and below the lungs that coronal and sagittal slices keep as context.
 CONTEXT = 16
+# Solid tissue loses this much of its logit, unless it lies this near to solid tissue that is this surely lung.
+DOUBT, LESION_MM, SURE_LESION = 2.5, 16.0, 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,5 +100,13 @@ def coarse_logits(network: nn.Module, views: Views, planes: int) -> tuple[Tensor
         within = [slice(part.start - outer.start, part.stop - outer.start) for part, outer in zip(box, seen)]
         votes.append(found[:, *within].clamp(-SURE, SURE))
     lung, right = torch.stack(votes, 1)
-    logits[:, *box] = torch.stack([lung.mean(0), right[:2].mean(0)])  # a sagittal slice hardly shows its side
+    logits[:, *box] = torch.stack(
+        [_doubting_tissue(lung.mean(0), volume[box]), right[:2].mean(0)]
+    )  # a sagittal slice hardly shows its side
     return logits, box
+
+
+def _doubting_tissue(lung: Tensor, images: Tensor) -> Tensor:
+    """Trained on much disease, the network leans towards solid tissue. A real lesion has a core that it is sure of."""
+    lesions = grow((images > 0.9) & (lung > SURE_LESION), LESION_MM, (VOXEL_MM,) * 3)
+    return lung - DOUBT * ((images - 0.6) * 4).clamp_(0, 1) * ~lesions

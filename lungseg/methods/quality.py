@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from lungseg.contours.batch import Contours
 from lungseg.edges.morphology import components, look_up
-from lungseg.geometry import PLANES, SIDES
+from lungseg.geometry import SIDES
 from lungseg.methods.coarse import VOXEL_MM, slice_logits
 from lungseg.networks.intensity import levels, normalise
 from lungseg.stack import Stack, resize
@@ -19,11 +19,6 @@ LEAST_SHARE, SLIVER_ML = 0.2, 400.0
 LEAST_AGREEMENT, NEGLIGIBLE_MM2 = 0.85, 3000.0
 # A view is taken for upside down when the mean logit over this much lung is higher than this.
 UPSIDE_DOWN, ENOUGH_LUNG_MM2 = 1.0, 12000.0
-# The lungs' shape is sampled this coarsely, and judged if it spreads this far along every axis.
-SHAPE_MM, LEAST_SPREAD_MM = 7.0, 15.0
-# How far the wrong way the shape's third moments must be for the header to be doubted.
-TAPER, LEAN = 0.07, 0.2
-ENDS = ("front and back", "head and feet")
 # A stack shorter than this is not viewed from the front.
 SHORTEST_MM = 100.0
 # Of a mask's pieces, this many of the largest can be confirmed, if they have a fiftieth of the first's size.
@@ -49,27 +44,6 @@ def anatomy_concerns(stack: Stack, contours: Contours) -> list[str]:
     return concerns
 
 
-def turned_over(stack: Stack, labels: Tensor) -> set[str]:
-    """The patient axes, of `ENDS`, along which the shape of two whole lungs (S, H, W) runs the wrong way."""
-    steps = [max(1, round(SHAPE_MM / mm)) for mm in stack.spacing_mm]
-    sample = labels[:: steps[0], :: steps[1], :: steps[2]]
-    points = sample.nonzero() * torch.tensor([a * b for a, b in zip(steps, stack.spacing_mm)], device=labels.device)
-    if len(points) < 1000 or min((sample == side).sum() for side in SIDES) < len(points) / 5:
-        return set()
-    letters = PLANES[stack.plane]
-    axes = [next(axis for axis in range(3) if letters[axis] in pair) for pair in ("L", "P", "SI")]
-    if points.std(0).min() < LEAST_SPREAD_MM:
-        return set()
-    across, back, up = ((points - points.mean(0)) / points.std(0))[:, axes].T
-    up = -up if "I" in letters else up
-    # Lungs narrow towards the apex. Their lower part bulges at the back, and both ends lean that way.
-    taper = float(-(across**2 * up).mean())
-    lower = (up if taper > -TAPER else -up) < 0.3
-    lean = float((back * up**2).mean() - (back[lower] ** 3).mean())
-    cut_off = bool((sample.select(axes[2], 0).sum() + sample.select(axes[2], -1).sum()) * 100 > sample.sum())
-    return {ends for ends, wrong in zip(ENDS, (lean < -LEAN, taper < -TAPER and not cut_off)) if wrong}
-
-
 def second_opinion(stack: Stack, labels: Tensor, contours: Contours, network: nn.Module) -> list[str]:
     """What the coarse network makes of a few slices through the mask `labels` (S, H, W), in two planes."""
     count, height, _ = stack.voxels.shape
@@ -85,7 +59,7 @@ def second_opinion(stack: Stack, labels: Tensor, contours: Contours, network: nn
         voxels, marks = (volume[:, rows].transpose(0, 1).flip(1) for volume in (stack.voxels, labels))
         views.append((Stack(voxels, (row_mm, along_mm, column_mm), stack.modality, "coronal"), marks))
 
-    wrong, shared, total = turned_over(stack, labels), [0.0, 0.0], [0.0, 0.0]
+    concerns, shared, total = [], [0.0, 0.0], [0.0, 0.0]
     for view, marks in views:
         lung, right, upside_down = _look(network, view, scale)
         shape = lung.shape[1:]
@@ -98,10 +72,8 @@ def second_opinion(stack: Stack, labels: Tensor, contours: Contours, network: nn
         shared = [a + 2 * b for a, b in zip(shared, both)]
         total = [a + b + c for a, b, c in zip(total, found, given)]
         if sum(found) > ENOUGH_LUNG_MM2 and sum(votes) > UPSIDE_DOWN * sum(found):
-            wrong.add(ENDS[view.plane != "axial"])
-    concerns = [
-        f"The header's {ends} contradict the anatomy, so the sides may be swapped too." for ends in sorted(wrong)
-    ]
+            ends = "front and back" if view.plane == "axial" else "head and feet"
+            concerns.append(f"The header's {ends} contradict the anatomy, so the sides may be swapped too.")
     for name, twice_shared, summed in zip(SIDES.values(), shared, total):
         if twice_shared < LEAST_AGREEMENT * summed and summed - twice_shared > NEGLIGIBLE_MM2:
             agreement = twice_shared / summed

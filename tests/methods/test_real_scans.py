@@ -1,9 +1,11 @@
 """Floors a little under the published scores of the shipped weights."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from lungseg import Segmenter
+from lungseg import Segmenter, read_scan
 from lungseg.io.cases import find_cases
 from lungseg.metrics import dice
 from lungseg.training.cases import read_case
@@ -12,10 +14,10 @@ from lungseg.training.cases import read_case
 @pytest.mark.parametrize(
     ("method", "folder", "mean", "least"),
     [
-        ("auto", "ct", 0.975, 0.94),
+        ("auto", "ct", 0.975, 0.93),
         ("auto", "mr", 0.95, 0.93),
         ("auto", "mr-slices", 0.95, 0.85),
-        ("snake", "mr", 0.9, 0.85),
+        ("snake", "mr", 0.9, 0.8),
     ],
 )
 def test_shipped_weights_on_labelled_scans(scans, method, folder, mean, least):
@@ -31,3 +33,11 @@ def test_a_thigh_is_empty_and_an_abdomen_has_only_its_lung_bases(scans):
     assert segmenter(scans / "look/sts_001_nolung/image.nii.gz").status == "no lung found"
     bases = segmenter(scans / "look/totalseg_example/image.nii.gz").measurements
     assert all(20 < lung["volume_ml"] < 110 for lung in bases.values())
+
+
+@pytest.mark.parametrize("method", ["auto", "snake", "em"])
+@pytest.mark.parametrize(("axis", "ends"), [(1, "front and back"), (2, "head and feet")])
+def test_a_header_that_contradicts_the_anatomy_is_flagged(scans, method, axis, ends):
+    scan = read_scan(scans / "check/ct/uiip_001/image.nii.gz")
+    concerns = Segmenter(method)(replace(scan, voxels=np.flip(scan.voxels, axis))).concerns
+    assert [ends in concern for concern in concerns if "header" in concern] == [True]

@@ -100,10 +100,9 @@ def test_one_lung_keeps_its_side_and_is_flagged(segmenter, side):
     assert any("ml against" in concern for concern in result.concerns)
 
 
-@pytest.mark.parametrize(("axis", "ends"), [(1, "front and back"), (2, "head and feet")])
-def test_a_header_that_contradicts_the_anatomy_is_flagged(segmenter, chest, axis, ends):
-    result = segmenter(replace(chest.scan, voxels=np.flip(chest.scan.voxels, axis)))
-    assert any(ends in concern for concern in result.concerns)
+def test_a_header_that_contradicts_the_anatomy_is_flagged(segmenter, chest):
+    result = segmenter(replace(chest.scan, voxels=np.flip(chest.scan.voxels, 2)))
+    assert any("head and feet" in concern for concern in result.concerns)
 
 
 def test_a_good_mask_is_not_flagged_and_a_bad_one_is(segmenter, chest):
