@@ -11,6 +11,8 @@ from torch.nn import functional as F
 
 # Squared distances are held in bytes, in which this is the radius squared; the sum of two must fit.
 _RADIUS = 120
+# A piece under this share of both lungs is a speck, even if it is all there is of its side.
+SPECK = 0.005
 
 
 def grow(mask: Tensor, radius_mm: float, spacing_mm: Sequence[float]) -> Tensor:
@@ -71,12 +73,13 @@ def look_up(table: Tensor, labels: Tensor) -> Tensor:
     return table.index_select(0, labels.flatten()).view(labels.shape)
 
 
-def stray_pieces(mask: Tensor, share: float) -> Tensor:
-    """The connected pieces of a mask that are smaller than `share` of the largest."""
+def stray_pieces(mask: Tensor, share: float, whole: Tensor | None = None) -> Tensor:
+    """The connected pieces of a mask that are smaller than `share` of the largest, or specks of a `whole`."""
     labels, count = components(mask, corners=True)
     sizes = torch.bincount(labels.flatten(), minlength=count)
     sizes[0] = 0
-    return look_up(sizes < share * sizes.max(), labels) & mask
+    speck = 0 if whole is None else SPECK * whole.count_nonzero()
+    return look_up(sizes < (share * sizes.max()).clamp(min=speck), labels) & mask
 
 
 def between(mask: Tensor, axis: int) -> Tensor:

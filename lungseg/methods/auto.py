@@ -49,7 +49,7 @@ def segment(stack: Stack, model: Model, settings: AutoSettings, progress: Progre
     logits, box = coarse_logits(model.networks["coarse"], views, settings.planes)
     lung, right = logits[:, *box]
     for side in (right > 0, right <= 0):
-        lung.masked_fill_(stray_pieces((lung > 0) & side, settings.stray_share), -SURE)
+        lung.masked_fill_(stray_pieces((lung > 0) & side, settings.stray_share, lung > 0), -SURE)
 
     height, width = views.fine.shape[1:]
     lung = resize(resize_slices(logits[0], len(views.fine)), (height, width))

@@ -115,7 +115,7 @@ def segment(
             inside = torch.stack(
                 [side.masked_fill(unconfirmed_pieces(stack, side > 0, reviewer), -1) for side in inside]
             )
-        kept = [side.masked_fill(stray_pieces(side > 0, settings.stray_share), -1) for side in inside]
+        kept = [side.masked_fill(stray_pieces(side > 0, settings.stray_share, inside > 0), -1) for side in inside]
         start = Contours.join([trace(side, pixel_mm, label) for label, side in zip(SIDES, kept)])
     done = evolve(start.select(wanted[start.slices]), balloon_force(fields, pixel_mm), settings.motion, progress)
     collapsed = f"{len(done.collapsed)} of {len(done.collapsed) + len(done.contours)} snakes collapsed."
