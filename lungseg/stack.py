@@ -33,6 +33,23 @@ def chunks(count: int, elements_each: int, device: torch.device) -> Iterator[sli
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
+def blank(shape: Sequence[int], like: Tensor, dtype: torch.dtype) -> Tensor:
+    """A large tensor of zeros. On the host it comes from numpy, whose huge pages are far quicker to touch."""
+    if not like.is_cpu:
+        return like.new_zeros(tuple(shape), dtype=dtype)
+    return torch.from_numpy(np.zeros(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(*shape)
+
+
+def _flipped(volume: Tensor, flips: Sequence[int]) -> Tensor:
+    """A contiguous volume with the axes `flips` reversed."""
+    if not flips and volume.is_contiguous():
+        return volume
+    out, count = blank(volume.shape, volume, volume.dtype), len(volume)
+    for part in chunks(count, volume[0].numel(), volume.device):
+        out[slice(count - part.stop, count - part.start) if 0 in flips else part] = volume[part].flip(flips)
+    return out
+
+
 def resize(images: Tensor, shape: Sequence[int]) -> Tensor:
     """Resample float images (..., H, W) to `shape` over the same extent, averaging where they shrink."""
     if tuple(images.shape[-2:]) == tuple(shape):
@@ -72,13 +89,13 @@ def orient(array: np.ndarray, grid: Grid, plane: str, device: torch.device | str
     order, flips = grid.axes_towards(PLANES[plane])
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # read-only arrays are only read
         tensor = torch.from_numpy(array).to(device).permute(order)
-    return (tensor.flip(flips) if flips else tensor).contiguous()
+    return _flipped(tensor, flips)
 
 
 def restore(slices: Tensor, grid: Grid, plane: str) -> np.ndarray:
     """The inverse of `orient`."""
     order, flips = grid.axes_towards(PLANES[plane])
-    return (slices.flip(flips) if flips else slices).cpu().numpy().transpose(np.argsort(order))
+    return _flipped(slices, flips).cpu().numpy().transpose(np.argsort(order))
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +139,7 @@ class Stack:
     def resized(self, shape: Sequence[int]) -> Tensor:
         """Float slices (S, *shape) over the same extent, with CT padding raised to air."""
         count, height, width = self.voxels.shape
-        out = self.voxels.new_empty((count, *shape), dtype=torch.float32)
+        out = blank((count, *shape), self.voxels, torch.float32)
         for part in chunks(count, height * width, self.voxels.device):
             images = self.voxels[part].float()
             out[part] = resize(images.clamp(min=AIR_HU) if self.modality == "ct" else images, shape)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lungseg.contours.batch import Contours, expand
 from lungseg.geometry import LEFT, RIGHT
+from lungseg.stack import blank
 
 
 def rasterise(
@@ -17,8 +18,8 @@ def rasterise(
     A pixel gets a label if that label's contours wind positively around its centre, so holes are cut out and
     inverted loops are ignored. Where labels overlap, the earlier one in `labels` wins.
     """
-    count, height, width = shape
-    out = contours.points.new_zeros((count, height, width), dtype=torch.uint8)
+    _, height, width = shape
+    out = blank(shape, contours.points, torch.uint8)
     rows = contours.points[:, 0] / pixel_mm[0] - 0.5
     columns = contours.points[:, 1] / pixel_mm[1] - 0.5
 

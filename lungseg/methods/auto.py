@@ -8,7 +8,7 @@ from lungseg.contours.batch import Contours
 from lungseg.contours.engine import Motion, evolve
 from lungseg.contours.profile import edge_force
 from lungseg.contours.trace import trace
-from lungseg.edges.morphology import stray_pieces
+from lungseg.edges.morphology import grow, stray_pieces
 from lungseg.geometry import LEFT, RIGHT
 from lungseg.methods.band import correct_band
 from lungseg.methods.base import Found, MethodSettings, Progress
@@ -50,6 +50,10 @@ def segment(stack: Stack, model: Model, settings: AutoSettings, progress: Progre
     lung, right = logits[:, *box]
     for side in (right > 0, right <= 0):
         lung.masked_fill_(stray_pieces((lung > 0) & side, settings.stray_share, lung > 0), -SURE)
+    # Outside the lungs the network does not know the side, so there it is that of the only lung nearby.
+    near_right, near_left = (grow((lung > 0) & side, 2.5, (1, 1, 1)) for side in (right > 0, right <= 0))
+    right.masked_fill_(near_right & ~near_left, SURE).masked_fill_(near_left & ~near_right, -SURE)
+    lung.masked_fill_(~(near_right | near_left), -SURE)  # so that the MLP starts no piece of its own
 
     height, width = views.fine.shape[1:]
     lung = resize(resize_slices(logits[0], len(views.fine)), (height, width))

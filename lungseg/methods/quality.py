@@ -16,7 +16,7 @@ LARGEST_LUNG_ML = 6000.0
 # A lung under this share of the other is doubted, once the other is too large to be a sliver at the scan's end.
 LEAST_SHARE, SLIVER_ML = 0.2, 400.0
 # The second opinion objects when its Dice with the mask is lower than this, and they differ by more than this.
-LEAST_AGREEMENT, NEGLIGIBLE_MM2 = 0.85, 3000.0
+LEAST_AGREEMENT, NEGLIGIBLE_MM2 = 0.8, 3000.0
 # A view is taken for upside down when the mean logit over this much lung is higher than this.
 UPSIDE_DOWN, ENOUGH_LUNG_MM2 = 1.0, 12000.0
 # A stack shorter than this is not viewed from the front.
