@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from lungseg.contours.batch import Contours
 from lungseg.contours.engine import Force
 from lungseg.edges.filters import gaussian_blur
+from lungseg.stack import blank, chunks
 
 
 def edge_pull(edges: Tensor, pixel_mm: Sequence[float], sigma_mm: float, saturation: float = 0.25) -> Tensor:
@@ -17,12 +18,16 @@ def edge_pull(edges: Tensor, pixel_mm: Sequence[float], sigma_mm: float, saturat
     Cohen gives every slope unit length. Here that happens softly, from `saturation` times the steepest slope
     beside an unbroken line, so that a lone false edge point holds less than a boundary does.
     """
-    potential = gaussian_blur(edges, [sigma_mm / size for size in pixel_mm])
-    padded = F.pad(potential.flatten(0, -3), (1, 1, 1, 1), mode="replicate").unflatten(0, potential.shape[:-2])
-    down = (padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]) / (2 * pixel_mm[0])
-    across = (padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]) / (2 * pixel_mm[1])
-    beside_line = 0.242 * max(pixel_mm) / sigma_mm**2
-    return torch.stack([down, across], -3) / (torch.hypot(down, across) + saturation * beside_line).unsqueeze(-3)
+    images, beside_line = edges.flatten(0, -3), 0.242 * max(pixel_mm) / sigma_mm**2
+    pull = blank((2, *images.shape), edges, edges.dtype)
+    for part in chunks(len(images), 4 * images[0].numel(), edges.device):
+        potential = gaussian_blur(images[part], [sigma_mm / size for size in pixel_mm])
+        padded = F.pad(potential, (1, 1, 1, 1), mode="replicate")
+        down = (padded[:, 2:, 1:-1] - padded[:, :-2, 1:-1]) / (2 * pixel_mm[0])
+        across = (padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2]) / (2 * pixel_mm[1])
+        length = torch.hypot(down, across) + saturation * beside_line
+        pull[0, part], pull[1, part] = down / length, across / length
+    return pull.view(2, *edges.shape).movedim(0, -3)
 
 
 def balloon_force(fields: Tensor, pixel_mm: Sequence[float]) -> Force:
