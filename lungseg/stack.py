@@ -40,7 +40,7 @@ def blank(shape: Sequence[int], like: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.from_numpy(np.zeros(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(*shape)
 
 
-def _flipped(volume: Tensor, flips: Sequence[int]) -> Tensor:
+def _flipped(volume: Tensor, flips: tuple[int, ...]) -> Tensor:
     """A contiguous volume with the axes `flips` reversed."""
     if not flips and volume.is_contiguous():
         return volume
