@@ -107,16 +107,25 @@ def window_floor(values: np.ndarray) -> float | None:
     return None
 
 
-def is_soft_tissue_window(sample: Sample) -> bool:
-    """Whether an image with no units is black in large areas inside the body, and saturates as bone does."""
-    low, span = sample.values.min(), np.ptp(sample.values)
-    if not span:
-        return False
-    values = (sample.values - low) / span
+def is_windowed(sample: Sample) -> bool:
+    """Whether an image with no units was clipped at both ends, as for display."""
+    values = (sample.values - sample.values.min()) / (np.ptp(sample.values) or 1)
     black, white = np.mean(values == 0), np.mean(values == 1)
     # An MR whose background was masked has nothing just above black.
-    if not (0.0005 < white < 0.15 and black > 0.05 and share(values, 1e-9, 0.1) > 0.002):
+    return bool(0.0005 < white < 0.15 and black > 0.05 and share(values, 1e-9, 0.1) > 0.002)
+
+
+def is_narrow_window(sample: Sample) -> bool:
+    """Whether it `is_windowed` with its tissue mid-grey or darker. A CT's lung window leaves tissue bright."""
+    values = sample.values - sample.values.min()
+    return is_windowed(sample) and bool(np.median(values[values > 0.35 * values.max()]) < 0.62 * values.max())
+
+
+def is_soft_tissue_window(sample: Sample) -> bool:
+    """Whether an image with no units is black in large areas inside the body, and saturates as bone does."""
+    if not is_windowed(sample):
         return False
+    low, span = sample.values.min(), np.ptp(sample.values)
     image = (sample.image - low) / span
     body = image[enclosed(image > 0.3)]
     # Through a lung window, most of the lung is dark grey instead.

@@ -98,6 +98,11 @@ def calibrate(volume: Volume, modality: str | None) -> Calibrated:
                 "give the CT, or pass --modality mr if it is MR"
             )
         result.decisions.append(f"Taken as {result.modality.upper()} from its intensities; --modality overrides this.")
+        if result.modality == "mr" and ct_values.is_narrow_window(sample):
+            result.concerns.append(
+                "The image was saved through a display window, which hides whether it is CT or MR. "
+                "Give the original scan, or pass --modality mr if it is MR."
+            )
     if result.modality == "mr":
         _calibrate_mr(volume, sample.values, padding, result)
     else:

@@ -146,6 +146,13 @@ def test_an_8_bit_soft_tissue_window_is_flagged_and_a_lung_window_is_not(window,
         assert "window" in scan.concerns[0] and scan.density_doubt and np.median(scan.voxels[labels > 0]) == -1000
 
 
+def test_a_windowed_image_without_aerated_lung_is_not_taken_for_mr_silently():
+    ct, labels = fine_chest()
+    solid = np.where(ndimage.binary_dilation(labels, iterations=3), 30, ct.voxels)
+    shown = np.interp(solid, (-160, 240), (0, 255)).astype(np.uint8)
+    assert "window" in read(shown).concerns[0] and not read(shown, modality="mr").concerns
+
+
 def test_a_ct_in_other_units_is_flagged():
     scan = read(fine_chest()[0].voxels * 7 + 9000, modality="ct")
     assert "not Hounsfield" in scan.concerns[0] and scan.density_doubt
