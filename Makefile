@@ -2,7 +2,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: demo test lint lowest notebooks
+.PHONY: demo test lint lowest notebooks weights
 
 demo: .venv/.lungseg
 	$(BIN)/lungseg demo
@@ -22,6 +22,12 @@ lowest:
 
 notebooks: .venv/.lungseg-dev
 	$(BIN)/python notebooks/refresh.py
+
+# The 3D network and window MLP of lungseg/weights/auto.pt; see docs/chest.md.
+weights: .venv/.lungseg-dev
+	OMP_NUM_THREADS=1 $(BIN)/python train.py experiment=chest data.root=$(CTS) data.labels=recipe/labels trainer.devices=2 out=runs/chest
+	$(BIN)/python recipe/sharpen.py $(CTS) $(FINE) runs/walls
+	$(BIN)/python train.py experiment=wall data.root=runs/walls init=runs/chest/model.pt out=runs/auto
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -17,10 +17,9 @@ from lungseg.metrics import dice, score
 from lungseg.phantom import thorax
 
 VARIANTS = {
-    "`auto`: coarse network": ("auto", {"band": 0.0, "motion.steps": 0}),
-    "+ band MLP": ("auto", {"motion.steps": 0}),
-    "+ contours (the default)": ("auto", {}),
-    "`auto` without the band MLP": ("auto", {"band": 0.0}),
+    "`auto`": ("auto", {}),
+    "`auto` without the window MLP": ("auto", {"band": 0.0}),
+    "`auto`, `slicewise`": ("auto", {"slicewise": True}),
     "`snake`, shipped weights": ("snake", {}),
     "`em`": ("em", {}),
     "`silveira2006`": ("em", {"preset": "silveira2006"}),
@@ -52,7 +51,7 @@ def on_phantoms() -> None:
     rows = []
     for modality, shape in (("ct", (512, 512, 120)), ("mr", (256, 256, 80))):
         phantoms = [thorax(shape, modality=modality, seed=seed) for seed in (11, 12)]
-        for name, (method, settings) in list(VARIANTS.items())[: 6 if modality == "ct" else 5]:
+        for name, (method, settings) in list(VARIANTS.items())[: 5 if modality == "ct" else 4]:
             results = [(phantom, Segmenter(method, settings=settings)(phantom.scan)) for phantom in phantoms]
             dices = [value for phantom, result in results for value in dice(result.labels, phantom.labels).values()]
             errors = np.abs(

@@ -10,36 +10,27 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+import torch
 
 from benchmarks.common import labelled, table
-from lungseg import Grid, Scan, Segmenter, read_scan
+from lungseg import Grid, Scan, Segmentation, Segmenter, read_scan
 from lungseg.io.regrid import regrid
-from lungseg.labels import EFFUSION, PNEUMOTHORAX
+from lungseg.labels import EFFUSION, LEFT, PNEUMOTHORAX
 from lungseg.metrics import dice
+from lungseg.ops.morphology import dilate, erode
 
 STEPS = {
-    "everything": {},
-    "without `repose`": {"repose": False},
-    "without `stray_share`": {"stray_share": 0.0},
-    "without `least_finding_ml`": {"least_finding_ml": 0.0},
-    "without the window MLP": {"band": 0.0},
-    "with contours": {"motion.steps": 3, "mr_level": 0.5},
+    "default": {},
+    "no `repose`": {"repose": False},
+    "no `stray_share`": {"stray_share": 0.0},
+    "no `least_finding_ml`": {"least_finding_ml": 0.0},
+    "no window MLP": {"band": 0.0},
+    "`slicewise`": {"slicewise": True},
 }
-HEADER = (
-    "`auto`",
-    "CT",
-    "MR",
-    "MR slices",
-    "CT at a third of its size",
-    "tumour kept",
-    "trachea in the lungs",
-    "fluid in the lungs",
-    "largest effusion",
-    "false fluid or air, ml",
-    "lung in a thigh, ml",
-)
 # The airway in the organ labels of lidc_0001.
 TRACHEA = 6
+# Tissue denser than this is solid where it holds a ball of this radius. A lung's own vessels are thinner.
+SOLID_HU, SOLID_MM = -200, 8.0
 
 cases, scan_of = cache(labelled), cache(read_scan)
 
@@ -53,40 +44,50 @@ def shrunk(scan: Scan) -> Scan:
     return replace(scan, grid=Grid(scan.grid.shape, scan.grid.affine @ np.diag([1 / 3] * 3 + [1])))
 
 
-def row(segmenter: Segmenter, scans: Path, has_chest: bool) -> list[object]:
-    check, means, false_ml = scans / "check", [], [0.0]
+def ml(mask: np.ndarray, scan: Scan) -> float:
+    return np.count_nonzero(mask) * scan.grid.voxel_ml
+
+
+def solid_in_left_lung_ml(result: Segmentation) -> float:
+    solid, spacing_mm = torch.tensor(result.scan.voxels > SOLID_HU), result.scan.grid.spacing_mm
+    thick = dilate(erode(solid, SOLID_MM, spacing_mm), SOLID_MM, spacing_mm).numpy()
+    return ml(thick & (result.labels == LEFT), result.scan)
+
+
+def figures(segmenter: Segmenter, scans: Path) -> dict[str, str]:
+    check, found, false_ml = scans / "check", {}, []
     ct = [case for case in cases(check / "ct") if "lung1_002" not in case.name]
     small = [type(case)(shrunk(case.scan), case.labels) for case in ct]
-    for group in (ct, cases(check / "mr"), cases(check / "mr-slices"), small):
-        scores = []
-        for case in group:
-            result = segmenter(case.scan)
-            scores += dice(result.labels, case.labels).values()
-            if has_chest and group is not small:
-                false_ml.append(np.isin(result.chest, (EFFUSION, PNEUMOTHORAX)).sum() * case.scan.grid.voxel_ml)
-        means.append(f"{np.mean(scores):.4f}")
+    for name, group in {"4 CTs": ct, "the same at a third of their size": small, "4 MRs": cases(check / "mr")}.items():
+        results = [segmenter(case.scan) for case in group]
+        scores = [each for result, case in zip(results, group) for each in dice(result.labels, case.labels).values()]
+        found[f"Dice, {name}"] = f"{np.mean(scores):.4f}"
+        if group is not small and results[0].make_chest:
+            false_ml += [ml(np.isin(result.chest, (EFFUSION, PNEUMOTHORAX)), result.scan) for result in results]
 
     scan = scan_of(check / "ct/lung1_002/dicom.zip")
-    tumour = segmenter(scan).labels[values(check / "ct/lung1_002/tumour.nii.gz", scan) > 0] > 0
+    tumour = values(check / "ct/lung1_002/tumour.nii.gz", scan) > 0
+    found["Tumour kept"] = f"{(segmenter(scan).labels[tumour] > 0).mean():.1%}"
     scan = scan_of(check / "ct/lidc_0001/image.nii.gz")
     airway = values(check / "lobes/lidc_0001_organs.nii.gz", scan) == TRACHEA
-    trachea = segmenter(scan).labels[airway] > 0
+    found["Trachea in the lungs"] = f"{(segmenter(scan).labels[airway] > 0).mean():.1%}"
+    covid = segmenter(scan_of(scans / "look/ricord_001012/image.nii.gz"))
+    found["Aorta and hilum in a left lung, ml"] = f"{solid_in_left_lung_ml(covid):.0f}"
 
     fluid_ml, taken_ml, overlaps = [], [], []
     for folder in sorted((check / "effusion").iterdir()):
         scan = scan_of(folder / "image.nii.gz")
         fluid, result = values(folder / "effusion.nii.gz", scan) > 0, segmenter(scan)
-        fluid_ml.append(fluid.sum() * scan.grid.voxel_ml)
-        taken_ml.append((result.labels[fluid] > 0).sum() * scan.grid.voxel_ml)
-        found = result.chest == EFFUSION if has_chest else np.zeros_like(fluid)
-        overlaps.append(2 * (found & fluid).sum() / (found.sum() + fluid.sum()))
+        fluid_ml.append(ml(fluid, scan))
+        taken_ml.append(ml(result.labels[fluid], scan))
+        if result.make_chest:
+            effusion = result.chest == EFFUSION
+            overlaps.append(2 * (effusion & fluid).sum() / (effusion.sum() + fluid.sum()))
+    found["Fluid in the lungs"] = f"{sum(taken_ml) / sum(fluid_ml):.1%}"
+    found["Dice, the large effusion"] = f"{overlaps[np.argmax(fluid_ml)]:.3f}" if overlaps else ""
+    found["Most false fluid or air, ml"] = f"{max(false_ml):.0f}" if false_ml else ""
     thigh = scan_of(scans / "look/sts_001_nolung/image.nii.gz")
-    return [
-        *means,
-        *(f"{share:.1%}" for share in (tumour.mean(), trachea.mean(), sum(taken_ml) / sum(fluid_ml))),
-        *((f"{overlaps[np.argmax(fluid_ml)]:.3f}", f"{max(false_ml):.0f}") if has_chest else ("", "")),
-        f"{np.count_nonzero(segmenter(thigh).labels) * thigh.grid.voxel_ml:.0f}",
-    ]
+    return found | {"Lung in a thigh, ml": f"{ml(segmenter(thigh).labels, thigh):.0f}"}
 
 
 def main() -> None:
@@ -94,13 +95,8 @@ def main() -> None:
     parser.add_argument("scans", type=Path)
     parser.add_argument("--weights")
     args = parser.parse_args()
-    has_chest = "volume" in Segmenter("auto", args.weights).model.networks
-    steps = STEPS if has_chest else {"everything": {}}
-    rows = [
-        (name, *row(Segmenter("auto", args.weights, settings=step), args.scans, has_chest))
-        for name, step in steps.items()
-    ]
-    print(table(HEADER, rows))
+    columns = [figures(Segmenter("auto", args.weights, settings=step), args.scans) for step in STEPS.values()]
+    print(table(("", *STEPS), [(name, *(column[name] for column in columns)) for name in columns[0]]))
 
 
 if __name__ == "__main__":

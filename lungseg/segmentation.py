@@ -259,7 +259,8 @@ class Segmentation:
     def _made(self, make: Callable[[], np.ndarray] | None, what: str) -> np.ndarray:
         if make is None:
             model = f" with the model {self.model}" if self.model else ""
-            raise SettingError(f"the {self.method} method{model} gives no {what}; use auto with a chest model")
+            remedy = "auto's 3D network does, for a volume"
+            raise SettingError(f"the {self.method} method{model} gives no {what} here; {remedy}")
         return make()
 
 

@@ -31,6 +31,7 @@ from lungseg.methods.calling import call
 from lungseg.methods.registry import BUILT_IN, DEFAULT, find_method, settings_for
 from lungseg.networks.model import Model
 from lungseg.ops.profiling import stage
+from lungseg.ops.regions import bounding_box
 from lungseg.quality.checks import anatomy_concerns, second_opinion
 from lungseg.quality.header import header_concerns
 from lungseg.segmentation import Segmentation
@@ -259,8 +260,10 @@ def _restored(make: Callable[[], Tensor], grid: Grid, plane: str) -> np.ndarray:
 
 def _chest(make: Callable[[], Tensor], grid: Grid, plane: str, lungs: np.ndarray) -> np.ndarray:
     """The `lungs` over the method's other structures."""
-    others = _restored(make, grid, plane)
-    return np.where(lungs > 0, lungs, others * (others > max(SIDES)))
+    others, chest = _restored(make, grid, plane), lungs.copy(order="K")
+    box = bounding_box(others)
+    np.copyto(chest[box], others[box], where=(others[box] > max(SIDES)) & (lungs[box] == 0))
+    return chest
 
 
 def _placed(concern: str | Doubt, grid: Grid, plane: str) -> str:

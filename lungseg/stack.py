@@ -15,7 +15,7 @@ from lungseg.geometry import PLANES, Grid, Scan
 from lungseg.hounsfield import LOWEST_HU
 from lungseg.ops.intensity import levels
 from lungseg.ops.memory import chunks, large_zeros
-from lungseg.ops.resample import resize, size_near
+from lungseg.ops.resample import resize, size_near, slice_weights
 
 # Methods resample to fixed sizes in millimetres, so a larger extent would take memory without bound.
 LARGEST_MM3 = 4e9
@@ -94,11 +94,16 @@ class Stack:
         height, width = (size_near(self.voxels.shape[i], self.spacing_mm[i], pixel_mm, tolerance) for i in (1, 2))
         return height, width
 
-    def resized(self, shape: Sequence[int]) -> Tensor:
-        """Float slices (S, *shape) over the same extent, with CT padding raised to air."""
-        count, height, width = self.voxels.shape
+    def resized(self, shape: Sequence[int], count: int | None = None) -> Tensor:
+        """Float slices (S, *shape) over the same extent, or `count` of them, with CT padding raised to air."""
+        old, height, width = self.voxels.shape
+        count = count or old
         out = large_zeros((count, *shape), self.voxels, torch.float32)
-        for part in chunks(count, height * width, self.voxels.device):
-            images = self.voxels[part].float()
-            out[part] = resize(images.clamp(min=LOWEST_HU) if self.modality == "ct" else images, shape)
+        for part in chunks(count, height * width * max(old // count, 1), self.voxels.device):
+            near, weights = (part, None) if count == old else slice_weights(old, count, part, self.voxels.device)
+            images = self.voxels[near].to(torch.float32, copy=self.modality == "ct")
+            images = images.clamp_(min=LOWEST_HU) if self.modality == "ct" else images
+            if weights is not None:
+                images = (weights @ images.flatten(1)).view(-1, height, width)
+            out[part] = resize(images, shape)
         return out

@@ -63,7 +63,7 @@ def test_training_runs_on_cuda(cuda, tmp_path, experiment):
     from tests.training.conftest import write_cases
 
     trainer = {"max_epochs": 2, "steps_per_epoch": 1, "batch_size": 256, "slices": 2, "accelerator": "cuda"}
-    cases = write_cases(tmp_path / "cases", "ct", 2, (48, 48, 10))
+    cases = write_cases(tmp_path / "cases", "ct", 2, (48, 48, 16))
     changes = {"data.root": str(cases), "out": str(tmp_path / "run"), "trainer": trainer}
     with cuda:
         score = train(TrainConfig().changed(EXPERIMENTS.get(experiment, {})).changed(changes))

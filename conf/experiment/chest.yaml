@@ -1,5 +1,5 @@
 # @package _global_
-# The 3D and 2D networks of `auto`, from CT and MR synthesised from CTs with `chest` labels. It needs a GPU or days.
+# The 3D network of `auto`, from CT and MR synthesised from CTs with `chest` labels.
 defaults:
   - override /method: auto
   - override /data: synthetic
@@ -14,9 +14,9 @@ module:
 datamodule:
   _target_: lungseg.training.chest.data.ChestData
 trainer:
-  max_epochs: 36
-  steps_per_epoch: 250
-  learning_rate: 0.005
+  max_epochs: 20
+  steps_per_epoch: 500
+  learning_rate: 0.004
   weight_decay: 0.05
-  validate_every: 36
-  gradient_clip_val: 1.0
+  validate_every: 100
+  gradient_clip_val: 0.2

@@ -23,19 +23,30 @@ def boundary(mask: Mask, axes: Sequence[int] = (-2, -1)) -> Mask:
     return interior
 
 
+def grown(bits: np.ndarray) -> np.ndarray:
+    """A mask dilated by a cube of three voxels; or as many masks at once as its integers have bits."""
+    for axis in range(bits.ndim):
+        before, bits = bits.swapaxes(0, axis), bits.copy()
+        after = bits.swapaxes(0, axis)
+        after[1:] |= before[:-1]
+        after[:-1] |= before[1:]
+    return bits
+
+
 def bounding_box(mask: Mask, margin: int = 0) -> tuple[slice, ...]:
     """The box around the non-zero voxels of a 3D mask, `margin` wider where there is room; empty if there are none."""
     voxels: Any = mask
     if isinstance(mask, np.ndarray):
-        maximum, strides = np.amax, np.abs(mask.strides)
+        maximum, join, strides = np.amax, np.concatenate, np.abs(mask.strides)
     else:
         import torch
 
-        maximum, strides = torch.amax, mask.stride()
+        maximum, join, strides = torch.amax, torch.cat, mask.stride()
         voxels = mask.view(torch.uint8) if mask.dtype == torch.bool else mask  # bytes reduce faster than booleans
     outer = int(np.argmax(strides))  # reducing in memory order is many times faster
     first, second = (axis for axis in range(3) if axis != outer)
     projection = maximum(voxels, outer)
     lines = {outer: maximum(voxels, (first, second)), first: maximum(projection, 1), second: maximum(projection, 0)}
-    spans = (np.flatnonzero(lines[axis].tolist()).tolist() for axis in range(3))
+    profiles = np.split(join([lines[axis] for axis in range(3)]).tolist(), np.cumsum(mask.shape[:2]))  # one read
+    spans = (np.flatnonzero(profile).tolist() for profile in profiles)
     return tuple(slice(max(span[0] - margin, 0), span[-1] + 1 + margin) if span else slice(0) for span in spans)

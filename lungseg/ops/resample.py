@@ -1,7 +1,9 @@
 """Resampling over a fixed extent."""
 
+import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -27,13 +29,18 @@ def resize_slices(volume: Tensor, count: int, part: slice = slice(None)) -> Tens
     if stop - start > SLICES_AT_ONCE:  # one dense matrix would cost the square of the slice count
         runs = [slice(at, min(at + SLICES_AT_ONCE, stop)) for at in range(start, stop, SLICES_AT_ONCE)]
         return torch.cat([resize_slices(volume, count, run) for run in runs], -3)
-    first, last = max(0, start * old // count - 1), min(old, stop * old // count + 2)
-    centres = (torch.arange(start, stop, device=volume.device) + 0.5) * (old / count) - 0.5
-    apart = (centres[:, None] - torch.arange(first, last, device=volume.device)).abs()
+    near, weights = slice_weights(old, count, slice(start, stop), volume.device)
+    return (weights @ volume[..., near, :, :].flatten(-2)).unflatten(-1, volume.shape[-2:])
+
+
+def slice_weights(old: int, count: int, part: slice, device: torch.device) -> tuple[slice, Tensor]:
+    """Which of `old` slices make a `part` of `count` new ones, and the weights (new, old) that mix them."""
+    margin = int(count > old)
+    first, last = max(0, part.start * old // count - margin), min(old, math.ceil(part.stop * old / count) + margin)
+    centres = (np.arange(part.start, part.stop) + 0.5) * (old / count) - 0.5
     # The share of each old slice that a new one covers; linear interpolation where there are more.
-    weights = (max(old / count, 1) / 2 + 0.5 - apart).clamp_(0, 1)
-    mixed = (weights / weights.sum(1, keepdim=True)) @ volume[..., first:last, :, :].flatten(-2)
-    return mixed.unflatten(-1, volume.shape[-2:])
+    weights = (max(old / count, 1) / 2 + 0.5 - np.abs(centres[:, None] - np.arange(first, last))).clip(0, 1)
+    return slice(first, last), torch.tensor(weights / weights.sum(1, keepdims=True), dtype=torch.float32, device=device)
 
 
 def size_near(size: int, spacing_mm: float, wanted_mm: float, tolerance: float = 0.1) -> int:

@@ -20,10 +20,8 @@ TRAINABLE = {
     "snake": {"module": "lungseg.training.snake.SnakeModule", "datamodule": "lungseg.training.windows.WindowData"},
     "auto": {"module": "lungseg.training.auto.AutoModule", "datamodule": "lungseg.training.slices.SliceData"},
 }
-CHEST_TARGETS = {
-    "module": "lungseg.training.chest.module.ChestModule",
-    "datamodule": "lungseg.training.chest.data.ChestData",
-}
+# For `auto`, when it starts from a model with a 3D network and learns from real scans.
+TUNING = {"module": "lungseg.training.tuning.TuningModule", "datamodule": "lungseg.training.tuning.TuningData"}
 # Each file of conf/experiment, as changes for `TrainConfig.changed`.
 EXPERIMENTS = {name: groups.option("experiment", name) for name in groups.options("experiment")}
 

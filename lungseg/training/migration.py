@@ -3,6 +3,7 @@
 from typing import Any
 
 from lungseg.settings import flattened
+from lungseg.training.config import TRAINABLE
 
 _TARGETS = {"mlp": "lungseg.training.networks.window_mlp", "unet": "lungseg.networks.unet.MonaiUNet"}
 _MLP_ONLY = ("model.window", "model.hidden", "model.xy", "model.levels")
@@ -18,8 +19,12 @@ def from_format_1(record: dict[str, Any]) -> dict[str, Any]:
         settings["model.widths"] = [16, 32, 64, 128]
     ignored = _SNAKE_ONLY if settings["method"] == "auto" else _MLP_ONLY if kind == "unet" else ()
     settings = {key: value for key, value in settings.items() if not key.startswith(ignored)}
+    # `init=shipped` then meant the slice networks, and the run goes on with those.
+    tuned = settings["method"] == "auto" and settings["init"] == "shipped"
+    implied = {f"{key}._target_": target for key, target in TRAINABLE["auto"].items()} if tuned else {}
     return {
-        "settings": settings,
+        "settings": settings | implied,
+        "implied": implied,
         "split_seed": settings["seed"],
         "cases": cases,
         "contents": None,

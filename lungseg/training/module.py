@@ -45,7 +45,7 @@ class LungModule(pl.LightningModule):
     """Trains some networks of a `Model`, and validates by segmenting whole scans with all of it.
 
     A subclass takes the config as its first argument, and defines `forward` and `predictions`. One with a loss of
-    its own overrides `training_step` in place of `predictions`.
+    its own overrides `batch_losses` or `training_step` in place of `predictions`.
 
     Args:
         model: The starting model.
@@ -111,8 +111,12 @@ class LungModule(pl.LightningModule):
         seed = derived_seed(self.config.seed, self.current_epoch, batch_idx, self.global_rank, 2)
         seed_streams(seed, self.device)  # so that noise and dropout repeat when a run resumes
 
+    def batch_losses(self, batch: Any) -> dict[str, Tensor]:
+        """Each network's loss, by name."""
+        return {name: loss_of(self.losses[name], found) for name, found in self.predictions(batch).items()}
+
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        losses = {name: loss_of(self.losses[name], found) for name, found in self.predictions(batch).items()}
+        losses = self.batch_losses(batch)
         total = torch.stack(list(losses.values())).sum()
         parts = {f"loss/{name}": loss for name, loss in losses.items()} if len(losses) > 1 else {}
         self.log_dict({"loss/train": total, **parts}, batch_size=1)

@@ -1,6 +1,7 @@
 """Whether a folder holds this very run, so that it may go on from there."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,14 +37,17 @@ def record_of(module: LungModule, data: LungData) -> dict[str, Any]:
     }
 
 
-def saved_split_seed(out: Path) -> int | None:
-    """The seed of the split of the run in `out`, if it holds one."""
-    for path in (out / LAST, out / "fold0" / LAST):
-        try:
-            return int(read_checkpoint(path)["lungseg"]["split_seed"])
-        except ModelError:
-            continue
-    return None
+def implied_settings(out: Path, config: TrainConfig) -> dict[str, Any]:
+    """What `config` leaves open and the run in `out` has settled: its split, and for an old run its networks."""
+    saved: dict[str, Any] = {}
+    for path in (out / "fold0" / LAST, out / LAST):
+        with suppress(ModelError):
+            saved = read_checkpoint(path)["lungseg"]
+    implied = {"data.split_seed": int(saved.get("split_seed", 0))} if config.data.split_seed is None else {}
+    given = config.flat()
+    if not config.overwrite:
+        implied |= {key: value for key, value in saved.get("implied", {}).items() if not given.get(key)}
+    return implied
 
 
 def can_resume(out: Path, record: dict[str, Any], config: TrainConfig) -> bool:

@@ -25,10 +25,10 @@ from lungseg.training.cases import labelled_cases, splits
 from lungseg.training.checkpoints import LAST, KeepLast
 from lungseg.training.comparison import before_and_after
 from lungseg.training.components import factory
-from lungseg.training.config import CHEST_TARGETS, TRAINABLE, TrainConfig
+from lungseg.training.config import TRAINABLE, TUNING, TrainConfig
 from lungseg.training.data import LungData
 from lungseg.training.module import CASE_DICE, DICE, INCIDENTAL, LungModule, initial_model, is_under, without
-from lungseg.training.resume import can_resume, record_of, saved_split_seed
+from lungseg.training.resume import can_resume, implied_settings, record_of
 from lungseg.training.trainer import callback_factories, logger_factories, new_trainer
 
 log = logging.getLogger(__name__)
@@ -43,8 +43,7 @@ def train(config: TrainConfig) -> float:
         raise SettingError("out is not set; give out=DIR for the model and its logs")
     for note in check(config):
         log.warning("%s", note)
-    if config.data.split_seed is None:
-        config = config.changed({"data.split_seed": saved_split_seed(Path(config.out)) or 0})
+    config = config.changed(implied_settings(Path(config.out), config))
     folds = splits(labelled_cases(config.data), config.data)
     if len(folds) == 1:
         return fit(config, *folds[0], Path(str(config.out)))
@@ -123,7 +122,7 @@ def _factory(config: TrainConfig, key: str) -> partial[Any]:
 def _default_targets(config: TrainConfig) -> dict[str, str]:
     """Those of the method; but a model with a 3D network is fine-tuned as one."""
     model = initial_model(config)
-    return CHEST_TARGETS if model and "volume" in model.networks else TRAINABLE[config.method]
+    return TUNING if model and "volume" in model.networks and not config.data.synthetic else TRAINABLE[config.method]
 
 
 def _unused_settings(config: TrainConfig) -> dict[str, str]:

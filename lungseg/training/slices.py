@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from lungseg.geometry import PLANES
-from lungseg.methods.auto.estimate import viewed
-from lungseg.methods.auto.votes import Views
+from lungseg.methods.auto.votes import Views, viewed
 from lungseg.ops.resample import resize_slices
 from lungseg.training.cases import Labelled
+from lungseg.training.config import TrainConfig
 from lungseg.training.data import Item, pad_and_join
 from lungseg.training.synthesis.data import SynthesisingData
 from lungseg.training.synthesis.scans import Slices, synthesise
@@ -34,59 +34,64 @@ class SliceData(SynthesisingData):
     """Feeds an `AutoModule`. A real batch holds slices of one case in each plane."""
 
     def prepared_real(self, case: Labelled) -> Item:
-        stack, lungs = case.sliced("axial")
-        views = Views.of(stack)
-        depth, *shape = views.coarse.shape
-        fine_lung = lungs[0].resized(views.fine.shape[1:]) + lungs[1].resized(views.fine.shape[1:])
-        return {
-            "images": views.coarse,
-            "labels": torch.stack([resize_slices(lung.resized(shape), depth) for lung in lungs]),
-            "counted": resize_slices(case.ignored(stack).resized(shape), depth) < 0.01,
-            "fine": resize_slices(torch.stack([views.fine, fine_lung]), depth),
-            "sign": views.sign,
-            "plane": list(PLANES).index(stack.plane),
-            "cuts": sorted({0, *views.planes}),
-        }
+        return sliced_case(case)
 
     def batch(self, epoch: int, step: int, device: torch.device) -> SliceBatch:
         if self.config.data.synthetic:
             slices = synthesise(self.sources, self.config.trainer.slices, shape=SHAPES[step % len(SHAPES)])
             return SliceBatch(slices, slices.seen)
-        return self._real(self.train[int(torch.randint(len(self.train), ()))], device)
+        return real_slices(self.train[int(torch.randint(len(self.train), ()))], self.config, device)
 
-    def _real(self, case: Item, device: torch.device) -> SliceBatch:
-        """Random slices of one case, in each plane that it has, cropped about the lungs."""
-        images = case["images"]
-        volume = torch.stack([images, *case["labels"], torch.ones_like(images), case["counted"].to(images.dtype)])
-        parts, planes = [], []
-        for plane in case["cuts"]:
-            view = viewed(volume, plane)
-            lung = view[1] + view[2]
-            wanted = min(len(lung), max(1, round(PLANE_SHARES[plane] * self.config.trainer.slices)))
-            picks = torch.multinomial(lung.sum((1, 2)).clamp(max=200) + 25, wanted)
-            (top, bottom), (first, last) = _crop(lung.sum((0, 2))), _crop(lung.sum((0, 1)))
-            parts.append(view[:, picks, top:bottom, first:last].transpose(0, 1))
-            planes += [max(plane, case["plane"])] * wanted
-            if plane == 0:
-                fine = case["fine"][:, picks, 2 * top : 2 * bottom, 2 * first : 2 * last]
-        batch = pad_and_join(parts)
-        if self.config.data.augment and case["sign"] < 0:  # Hounsfield units do not vary
-            batch[:, 0] = _varied_contrast(batch[:, 0])
-        padding = (0, 2 * batch.shape[3] - fine.shape[3], 0, 2 * batch.shape[2] - fine.shape[2])
-        batch, fine = batch.to(device), nn.functional.pad(fine, padding).to(device)
-        facts = batch.new_tensor([[case["sign"]] * len(planes), planes, [0] * len(planes)])[..., None, None]
-        slices = Slices(
-            coarse=batch[:, 0],
-            lungs=batch[:, 1:3],
-            seen=batch[:, 3] > 0,
-            fine=fine[0],
-            fine_lung=fine[1],
-            sign=facts[0],
-            plane=facts[1],
-            upside_down=facts[2],
-            disease=torch.zeros_like(batch[:, 0]),
-        )
-        return SliceBatch(slices, batch[:, 4] > 0)
+
+def sliced_case(case: Labelled) -> Item:
+    stack, lungs = case.sliced("axial")
+    views = Views.of(stack)
+    depth, *shape = views.coarse.shape
+    fine_lung = lungs[0].resized(views.fine.shape[1:]) + lungs[1].resized(views.fine.shape[1:])
+    return {
+        "images": views.coarse,
+        "labels": torch.stack([resize_slices(lung.resized(shape), depth) for lung in lungs]),
+        "counted": resize_slices(case.ignored(stack).resized(shape), depth) < 0.01,
+        "fine": resize_slices(torch.stack([views.fine, fine_lung]), depth),
+        "sign": views.sign,
+        "plane": list(PLANES).index(stack.plane),
+        "cuts": sorted({0, *views.planes}),
+    }
+
+
+def real_slices(case: Item, config: TrainConfig, device: torch.device) -> SliceBatch:
+    """Random slices of one case, in each plane that it has, cropped about the lungs."""
+    images = case["images"]
+    volume = torch.stack([images, *case["labels"], torch.ones_like(images), case["counted"].to(images.dtype)])
+    parts, planes = [], []
+    for plane in case["cuts"]:
+        view = viewed(volume, plane)
+        lung = view[1] + view[2]
+        wanted = min(len(lung), max(1, round(PLANE_SHARES[plane] * config.trainer.slices)))
+        picks = torch.multinomial(lung.sum((1, 2)).clamp(max=200) + 25, wanted)
+        (top, bottom), (first, last) = _crop(lung.sum((0, 2))), _crop(lung.sum((0, 1)))
+        parts.append(view[:, picks, top:bottom, first:last].transpose(0, 1))
+        planes += [max(plane, case["plane"])] * wanted
+        if plane == 0:
+            fine = case["fine"][:, picks, 2 * top : 2 * bottom, 2 * first : 2 * last]
+    batch = pad_and_join(parts)
+    if config.data.augment and case["sign"] < 0:  # Hounsfield units do not vary
+        batch[:, 0] = _varied_contrast(batch[:, 0])
+    padding = (0, 2 * batch.shape[3] - fine.shape[3], 0, 2 * batch.shape[2] - fine.shape[2])
+    batch, fine = batch.to(device), nn.functional.pad(fine, padding).to(device)
+    facts = batch.new_tensor([[case["sign"]] * len(planes), planes, [0] * len(planes)])[..., None, None]
+    slices = Slices(
+        coarse=batch[:, 0],
+        lungs=batch[:, 1:3],
+        seen=batch[:, 3] > 0,
+        fine=fine[0],
+        fine_lung=fine[1],
+        sign=facts[0],
+        plane=facts[1],
+        upside_down=facts[2],
+        disease=torch.zeros_like(batch[:, 0]),
+    )
+    return SliceBatch(slices, batch[:, 4] > 0)
 
 
 def _varied_contrast(images: Tensor) -> Tensor:

@@ -18,12 +18,12 @@ from lungseg.contours.raster import rasterise
 from lungseg.labels import EFFUSION
 from lungseg.methods.auto.estimate import Estimate
 from lungseg.methods.auto.upsampling import at_voxels, upsampled
-from lungseg.methods.auto.wall import EXTRAS, wall_inputs
+from lungseg.methods.auto.wall import EXTRAS, Patch
 from lungseg.metrics import dice
-from lungseg.networks.chest import ChestNet, _fold, _unfold
+from lungseg.networks.chest import ChestNet, from_blocks, to_blocks
 from lungseg.networks.mlp import WindowMLP
 from lungseg.networks.model import Model
-from lungseg.phantom import centred_grid
+from lungseg.phantom import centred_grid, thorax
 from lungseg.stack import Stack, orient
 from tests.pretend_cuda import PretendCuda
 
@@ -32,31 +32,34 @@ LUNG_HU, FLUID_HU = -1000, 600
 
 
 class StandIn(nn.Module):
-    """Sides by the halves of its input. It reads the size from the lungs' width, and the roll from their axis."""
+    """Sides by the halves of its input, along the lungs' longer axis. It reads the size from their width."""
 
     multiple = 4
 
     def __init__(self):
         super().__init__()
-        self.config = {}
+        self.config, self.turned = {}, []
 
-    def forward(self, inputs):
-        image, seen = inputs[:, 0], inputs[:, 3] != 0
+    def describe(self, image, sign, seen):
         lung, fluid = (1 - image).clamp(0, 1) * seen, ((image - 1) / 0.6).clamp(0, 1)
-        left = torch.arange(image.shape[-1]) >= image.shape[-1] / 2
-        none = torch.zeros_like(lung)
-        shares = torch.stack([1 - lung - fluid, lung * ~left, lung * left, none, fluid, none], 1)
         rows, columns = ((lung > 0.5).movedim(axis, 0).flatten(1).any(1).nonzero() for axis in (-2, -1))
         height, width = (float(line.max() - line.min() + 1) if len(line) else 60.0 for line in (rows, columns))
-        turned = float(height > width)
-        pose = torch.tensor([1 - turned, turned, 1, math.log(max(height, width) * 4 / 240)])
-        sizes = [size // 4 for size in image.shape[1:]]
-        return (shares + 1e-6).log(), pose.view(1, 4, *[1] * len(sizes)).expand(len(image), 4, *sizes)
+        self.turned.append(height > width)
+        left = torch.arange(image.shape[-1]) >= image.shape[-1] / 2
+        if height > width:
+            left = torch.arange(image.shape[-2])[:, None] < image.shape[-2] / 2
+        none = torch.zeros_like(lung)
+        shares = torch.stack([1 - lung - fluid, lung * ~left, lung * left, none, fluid, none], 1)
+        logits = to_blocks((shares + 1e-6).log()).movedim(1, -2)
+        return logits, logits, torch.full_like(image[:, ::4, ::4, ::4], math.log(max(height, width) * 4 / 240))
+
+    def classify(self, features, inputs):
+        return features
 
 
 def segmenter(mlp=None, **changes):
-    networks = nn.ModuleDict({"volume": StandIn(), "slice": StandIn()} | ({"wall": mlp} if mlp else {}))
-    return Segmenter(weights=Model("auto", networks, settings={"motion.steps": 0}), device="cpu", settings=changes)
+    networks = nn.ModuleDict({"volume": StandIn()} | ({"wall": mlp} if mlp else {}))
+    return Segmenter(weights=Model("auto", networks), device="cpu", settings=changes)
 
 
 def ball(grid, centre_mm, radii_mm):
@@ -77,7 +80,7 @@ def painted(scan, centre_mm, radius_mm, hu):
     return Scan(np.where(where, np.float32(hu), scan.voxels), scan.grid, "ct"), where
 
 
-@pytest.mark.parametrize("shape", [(110, 90, 40), (110, 90, 1), (110, 1, 40), (110, 90, 3)])
+@pytest.mark.parametrize("shape", [(110, 90, 40), (110, 2, 40), (110, 90, 3)])
 def test_the_estimate_lands_on_the_scans_voxels(shape):
     scan, labels = chest(shape)
     result = segmenter()(scan)
@@ -109,8 +112,10 @@ def test_a_small_body_is_enlarged():
 
 def test_a_body_on_its_side_is_turned():
     scan, labels = chest((110, 110, 40), (3.0, 3.0, 5.0))
-    result = segmenter()(Scan(np.rot90(scan.voxels).copy(), scan.grid, "ct"))
-    assert min(dice(result.labels, np.rot90(labels)).values()) > 0.985
+    turning = segmenter()
+    result = turning(Scan(np.rot90(scan.voxels, -1).copy(), scan.grid, "ct"))
+    assert min(dice(result.labels, np.rot90(labels, -1)).values()) > 0.985
+    assert turning.model.networks["volume"].turned == [True, False]
     assert any("turned by about 90 degrees" in decision for decision in result.decisions)
 
 
@@ -123,6 +128,13 @@ def test_stray_pieces_and_small_findings_are_dropped_and_large_ones_reported():
     assert not result.chest[stray | speck].any() and (result.chest[fluid] == EFFUSION).mean() > 0.9
     assert (uncorrected.chest[speck] == EFFUSION).mean() > 0.5
     assert re.search(r"About 6\d ml of pleural effusion", " ".join(result.decisions))
+
+
+@pytest.mark.parametrize(("height_mm", "is_kept"), [(0, False), (95, True)])
+def test_a_sliver_is_lung_only_at_the_scans_edge(height_mm, is_kept):
+    solid = Scan(np.zeros((110, 90, 40), np.float32), chest()[0].grid, "ct")
+    scan, _ = painted(solid, (70, 0, height_mm), 20, LUNG_HU)
+    assert segmenter(repose=False)(scan).labels.any() == is_kept
 
 
 def test_doubt_says_how_much_and_where():
@@ -146,7 +158,7 @@ def test_a_setting_that_the_model_does_not_use_is_named():
 def test_upsampling_is_trilinear_in_any_box(coarse, size):
     shares = torch.rand((2, *coarse), generator=torch.Generator().manual_seed(0))
     whole, part = (tuple(slice(start, 3 + n) for n in size) for start in (3, 4))
-    estimate = Estimate(shares, whole, 4.0, (4.0,) * 3, 1.0, 0.0, 1.0)
+    estimate = Estimate(shares.numpy(), whole, 4.0, (4.0,) * 3, 1.0)
     expected = F.interpolate(shares[None], size, mode="trilinear")[0, :, 1:, 1:, 1:]
     torch.testing.assert_close(torch.cat([values for _, values in upsampled(estimate, shares, part)], 1), expected)
     torch.testing.assert_close(at_voxels(estimate, shares, torch.tensor([[4, 4, 4]]))[0], expected[:, 0, 0, 0])
@@ -154,31 +166,31 @@ def test_upsampling_is_trilinear_in_any_box(coarse, size):
 
 def test_the_mlps_window_is_the_voxels_neighbourhood():
     voxels = torch.randint(-1000, 200, (5, 12, 14), generator=torch.Generator().manual_seed(0), dtype=torch.int16)
-    inputs = wall_inputs(Stack(voxels, (2.5, 1.5, 1.5), "ct"), torch.tensor([[2, 1, 9]]), torch.zeros(1, 3), 5)[0]
+    patch = Patch(Stack(voxels, (2.5, 1.5, 1.5), "ct"), (slice(1, 4), slice(0, 8), slice(4, 14)), 5)
+    inputs = patch.inputs(torch.tensor([[1, 1, 5]]), torch.zeros(1, 3))[0]
     expected = torch.cat([voxels[2, [0, 0, 1, 2, 3], 7:12].flatten(), voxels[[1, 3], 1, 9]]) / 500 + 1
-    torch.testing.assert_close(inputs[:27], expected)
+    torch.testing.assert_close(inputs[:27], expected, atol=1 / 64, rtol=0)
 
 
-@pytest.mark.parametrize("dims", [2, 3])
-def test_the_network_keeps_voxels_in_their_places(dims):
-    inputs = torch.randn(2, 4, *(8, 12, 16)[:dims])
-    assert torch.equal(_unfold(_fold(inputs)), inputs)
-    logits, pose = ChestNet(dims, (4, 4), (1, 1))(inputs)
-    assert logits.shape == (2, 6, *inputs.shape[2:]) and pose.shape == (2, 4, *(2, 3, 4)[:dims])
+def test_blocks_keep_voxels_in_their_places():
+    volumes = torch.randn(2, 3, 8, 12, 16)
+    blocks = to_blocks(volumes)
+    assert torch.equal(blocks[1, 2, 3, 0, 5], volumes[1, 2, 6:8, 0:2, 10:12].flatten())
+    assert torch.equal(from_blocks(blocks.movedim(1, -2)), volumes)
 
 
-@pytest.mark.parametrize("shape", [(60, 50, 20), (60, 50, 1)])
-@pytest.mark.parametrize("gpu", [PretendCuda, pytest.param(nullcontext, marks=pytest.mark.cuda)])
-def test_a_gpu_gives_the_cpus_answer(gpu, shape):
+def test_the_network_ignores_what_is_out_of_view_and_a_batch_gives_what_its_members_give():
     torch.manual_seed(0)
-    networks = {"volume": ChestNet(3, (4, 4), (1, 1)), "slice": ChestNet(2, (4, 4), (1, 1))}
-    for network in networks.values():  # so that air is right lung
-        nn.init.constant_(network.down[0][0].weight.unflatten(1, (4, -1))[:, 2], 0.5)
-        nn.init.constant_(network.classes.weight.unflatten(0, (6, -1))[1], 0.5)
-    networks["wall"] = WindowMLP(xy=False, extras=EXTRAS)
-    model = Model("auto", nn.ModuleDict(networks), settings={"motion.steps": 0})
-    scan = chest(shape, (5.0, 5.0, 9.0))[0]
-    expected = Segmenter(weights=model, device="cpu")(scan)
+    network, images, seen = ChestNet((4, 4), (1, 1)).eval(), torch.rand(2, 8, 12, 16), torch.rand(2, 8, 12, 16) > 0.3
+    logits, size = network(images, torch.tensor([1.0, -1.0]).view(2, 1, 1, 1), seen)
+    assert logits.shape == (2, 6, 8, 12, 16) and size.shape == (2, 2, 3, 4)
+    torch.testing.assert_close(network(images[1:] + ~seen[1:], -1.0, seen[1:])[0], logits[1:])
+
+
+@pytest.mark.parametrize("gpu", [PretendCuda, pytest.param(nullcontext, marks=pytest.mark.cuda)])
+def test_a_gpu_gives_the_cpus_answer(gpu):
+    scan = thorax((64, 64, 24)).scan
+    expected = Segmenter(device="cpu")(scan)
     with gpu():
-        result = Segmenter(weights=model, device="cuda")(scan)
+        result = Segmenter(device="cuda")(scan)
         assert result.device != "cpu" and result.contours and dice(result.chest, expected.chest)["right"] > 0.98

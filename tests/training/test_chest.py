@@ -1,4 +1,4 @@
-"""Synthesis in 3D, and training the chest networks and their window MLP."""
+"""Synthesis in 3D, and training the chest network and its window MLP."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,14 +6,18 @@ from pathlib import Path
 import pytest
 import torch
 from scipy import ndimage
+from torch.nn import functional as F
 
 from lungseg import Segmenter
 from lungseg.io.model_file import load_model
+from lungseg.methods.auto.pose import roll_of
+from lungseg.networks.chest import WHOLE, ChestNet
 from lungseg.phantom import thorax
 from lungseg.stack import Stack, orient
+from lungseg.training.chest import objective
 from lungseg.training.chest.disease import sicken
 from lungseg.training.chest.draws import Draws
-from lungseg.training.chest.examples import Examples
+from lungseg.training.chest.examples import Examples, as_bytes
 from lungseg.training.chest.objective import chest_loss
 from lungseg.training.chest.pleura import fill_pleura
 from lungseg.training.chest.pose import Pose, posed
@@ -27,7 +31,6 @@ CPU = torch.device("cpu")
 TINY = {
     "module.widths": [4, 8],
     "module.depths": [1, 1],
-    "module.slice_widths": [4, 8],
     "datamodule": {"volumes": 2, "shape": [16, 16, 24], "heads": 0, "limbs": 0},
     "trainer.max_epochs": 1,
 }
@@ -64,6 +67,7 @@ def test_fluid_sinks_and_air_rises_and_both_displace_lung(source, roll):
     assert 0.99 < density[fluid > 0.99].median() < 1.025 and density[air > 0.99].max() < 0.02
     assert (bodies.lung <= before).all() and bodies.lung.sum() < 0.9 * before.sum()
     torch.testing.assert_close((bodies.lung + fluid + air)[before > 0.999], before[before > 0.999], atol=0.01, rtol=0)
+    fluid = fluid[fluid.sum((1, 2, 3)) < 0.3 * before.sum((1, 2, 3))]  # not after a pneumonectomy
     assert (fluid * rows).sum() / fluid.sum() > (before * rows).sum() / before.sum() > (air * rows).sum() / air.sum()
 
 
@@ -78,31 +82,42 @@ def test_disease_stays_lung_and_the_aorta_does_not(source):
     assert left - bodies.maps.left.sum() > 2 * (right - bodies.maps.right.sum()) >= 0
 
 
-def test_sides_follow_the_pose_that_is_taught(source):
-    """Mirrored or turned, the left lung lies towards the body's left."""
+@pytest.mark.parametrize("roll", [0.0, 1.2, -2.5])
+def test_the_roll_is_read_from_the_lungs_as_it_was_painted(source, roll):
+    maps = bodies_of(source, 0, roll, count=1)[0].maps
+    shares = as_bytes(torch.cat([0 * maps.right, maps.right, maps.left])).numpy()
+    assert roll_of(shares, (10.0,) * 3) == pytest.approx(roll, abs=0.25)
+
+
+def test_mirrored_or_not_the_left_lung_mostly_lies_to_the_left(source):
     torch.manual_seed(1)
-    volumes = synthesise([source] * 12, (8, 72, 72))
-    assert volumes.images.isfinite().all() and volumes.shares.sum(1).max() < 1.001
-    checked = 0
-    for shares, (cos, sin, *_) in zip(volumes.shares, volumes.pose):
-        right, left = ((share > 0.5).nonzero().float() for share in shares[:2])
-        if min(len(right), len(left)) > 500:
-            _, back, across = left.mean(0) - right.mean(0)
-            assert across * cos - back * sin > 0.7 * torch.hypot(back, across)
-            checked += 1
-    assert checked >= 5
+    painted = synthesise([source] * 12, (16, 72, 72))
+    volumes = Examples.join([painted[n].moved() for n in range(12)])
+    assert volumes.images.isfinite().all() and volumes.shares.sum(1).max() <= WHOLE + 2
+    rolls = [roll_of(F.pad(shares, (0, 0) * 3 + (1, 0)).numpy(), (4.0,) * 3) for shares in volumes.shares]
+    assert sum(0 < abs(roll) < 0.9 for roll in rolls) >= 4 and sum(abs(roll) > 2.5 for roll in rolls) <= 1
 
 
 def test_labels_of_the_lungs_alone_leave_the_other_classes_free():
-    shares = torch.zeros(1, 2, 4, 4)
-    shares[:, 0, :2] = 1
-    examples = Examples(torch.zeros(1, 4, 4, 4), shares, torch.ones(1, 1, 4, 4))
+    network, everywhere = ChestNet((4, 4), (1, 1)), torch.ones(1, 16, 16, 16, dtype=torch.bool)
+    no_lung = torch.zeros(1, 2, 16, 16, 16, dtype=torch.uint8)
+    examples = Examples(torch.ones(1, 16, 16, 16), torch.ones(1, 1, 1, 1), everywhere, everywhere, no_lung)
 
-    def loss(outside):
-        found = torch.where(shares[:, 0] > 0, 1, outside)
-        return chest_loss(20 * torch.nn.functional.one_hot(found, 6).movedim(-1, 1), None, examples)
+    @torch.no_grad()
+    def loss(answer):
+        network.classes.bias.view(6, -1).zero_()[answer] = 30
+        return chest_loss(network, examples)
 
     assert loss(0) < 1e-4 and loss(4) < 1e-4 and loss(2) > 1
+
+
+def test_the_loss_of_sampled_blocks_is_that_of_all_on_average(source, monkeypatch):
+    torch.manual_seed(0)
+    network, examples = ChestNet((4, 4), (1, 1)).eval(), synthesise([source] * 2, (16, 48, 64))
+    with torch.no_grad():
+        sampled = torch.stack([chest_loss(network, examples) for _ in range(8)]).mean()
+        monkeypatch.setattr(objective, "PLAIN_SHARE", 1.0)
+        assert float(sampled) == pytest.approx(float(chest_loss(network, examples)), rel=0.02)
 
 
 def test_chest_then_wall_then_fine_tuning_give_a_model_that_segments(configure, ct_cases):
@@ -113,13 +128,14 @@ def test_chest_then_wall_then_fine_tuning_give_a_model_that_segments(configure, 
         root | {"init": f"{chest.out}/model.pt", "datamodule.blocks": 2, "trainer.max_epochs": 1}, "wall", "wall"
     )
     train(wall)
-    tuned = configure({"init": f"{wall.out}/model.pt", "trainer.max_epochs": 1}, "finetune", "tuned")
+    tuned = configure(root | {"init": f"{wall.out}/model.pt", "trainer.max_epochs": 1}, "finetune", "tuned")
     train(tuned)
 
     first, second, third = (weights(config) for config in (chest, wall, tuned))
-    assert set(load_model(Path(tuned.out, "model.pt")).networks) == {"volume", "slice", "wall"}
-    assert torch.equal(second["wall.hidden.weight"], third["wall.hidden.weight"])
-    for name in ("volume.classes.weight", "slice.classes.weight"):
-        assert torch.equal(first[name], second[name]) and not torch.equal(second[name], third[name])
+    assert set(load_model(Path(tuned.out, "model.pt")).networks) == {"volume", "wall", "coarse", "band"}
+    assert torch.equal(first["volume.classes.weight"], second["volume.classes.weight"])
+    for name in ("volume.classes.weight", "wall.hidden.weight"):
+        assert not torch.equal(second[name], third[name])
+    assert torch.equal(first["coarse.head.weight"], third["coarse.head.weight"])  # no case is a single slice
     scan = thorax((48, 48, 12)).scan
     assert Segmenter(weights=Path(tuned.out, "model.pt"))(scan).probability.shape == scan.grid.shape

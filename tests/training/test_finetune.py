@@ -14,6 +14,7 @@ from lungseg.metrics import dice
 from lungseg.networks.mlp import WindowMLP
 from lungseg.phantom import thorax
 from lungseg.training.comparison import before_and_after
+from lungseg.training.config import TRAINABLE
 from lungseg.training.run import train
 from tests.training.conftest import weights, write_cases
 
@@ -46,20 +47,45 @@ def test_fine_tuning_learns_a_new_habit_and_says_so(configure, tmp_path, capsys)
     assert "rose" in printed and "worse" not in printed
 
 
-def test_it_starts_from_init_and_carries_its_other_networks(configure, tmp_path):
+@pytest.mark.parametrize(
+    ("shape", "taught"),
+    [
+        ((48, 48, 1), ("coarse.head.weight", "coarse.bottom.0.weight", "band.hidden.weight")),
+        ((48, 48, 16), ("volume.classes.weight", "volume.encode.0.0.0.weight")),
+    ],
+)
+def test_cases_teach_their_own_networks_and_the_others_are_carried(configure, tmp_path, shape, taught):
     start = load_model(SHIPPED / "auto.pt")
     start.networks["other"] = WindowMLP()
     save_model(replace(start, settings={"planes": 1}), tmp_path / "start.pt")
-    cases = write_cases(tmp_path / "cases", "mr", 2, (48, 48, 10))
+    cases = write_cases(tmp_path / "cases", "mr", 2, shape)
     config = configure(
         {"data.root": str(cases), "init": str(tmp_path / "start.pt"), "trainer.max_epochs": 1}, "finetune"
     )
     train(config)
     before, after = start.networks.state_dict(), weights(config)
-    for name in ("coarse.head.weight", "coarse.bottom.0.weight", "band.hidden.weight"):
-        assert 0 < (after[name] - before[name]).abs().max() < 0.05
-    assert torch.equal(after["other.hidden.weight"], before["other.hidden.weight"])
+    for name, weight in before.items():
+        if name in taught:
+            assert 0 < (after[name] - weight).abs().max() < 0.05
+        elif name.split(".")[0] not in {each.split(".")[0] for each in taught}:
+            assert torch.equal(after[name], weight)
     assert load_model(Path(config.out, "model.pt")).settings == {"planes": 1}
+
+
+def test_a_run_of_format_1_goes_on_with_the_slice_networks(configure, tmp_path):
+    changes = {"data.root": str(write_cases(tmp_path / "cases", "mr", 2, (48, 48, 10))), "trainer.max_epochs": 1}
+    targets = {f"{key}._target_": target for key, target in TRAINABLE["auto"].items()}
+    train(first := configure(changes | targets, "finetune"))
+    checkpoint = torch.load(last := Path(first.out, "last.ckpt"), weights_only=True)
+    facts = {key: value for key, value in checkpoint["lungseg"]["settings"].items() if key not in targets}
+    checkpoint["lungseg"] = {
+        "format_version": 1,
+        "facts": facts | {"cases": checkpoint["lungseg"]["cases"], "model.kind": "mlp"},
+    }
+    torch.save(checkpoint, last)
+    train(configure(changes | {"trainer.max_epochs": 2}, "finetune"))
+    assert torch.load(last, weights_only=True)["epoch"] == 1
+    assert set(load_model(Path(first.out, "model.pt")).networks) == {"coarse", "band"}
 
 
 @pytest.mark.parametrize(

@@ -108,4 +108,5 @@ def test_the_shipped_recipes_run(configure, ct_cases, experiment, monkeypatch):
     config = configure({"data.root": str(ct_cases), "trainer.max_epochs": 1}, experiment)
     train(config)
     shipped = load_model(SHIPPED / f"{config.method}.pt").networks.state_dict()
-    assert {name: value.shape for name, value in weights(config).items()} == {n: v.shape for n, v in shipped.items()}
+    shapes = {name: value.shape for name, value in shipped.items() if not name.startswith(("volume.", "wall."))}
+    assert {name: value.shape for name, value in weights(config).items()} == shapes

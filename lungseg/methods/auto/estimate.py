@@ -1,19 +1,21 @@
-"""The chest network's answer: how much of each coarse voxel every `chest` label takes, and the body's pose."""
+"""The chest network's answer: how much of each coarse voxel every `chest` label takes, and the body's size."""
 
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from lungseg.labels import CHEST, LEFT, RIGHT
-from lungseg.networks.chest import VOXEL_MM, chest_inputs
+from lungseg.methods.auto.pose import roll_of
+from lungseg.networks.chest import BLOCK, VOXEL_MM, WHOLE, ChestNet, from_blocks
 from lungseg.ops.intensity import normalise
 from lungseg.ops.memory import chunks
-from lungseg.ops.morphology import bounding_box
 from lungseg.ops.profiling import stage
-from lungseg.ops.resample import resize_slices, size_near
+from lungseg.ops.regions import bounding_box
+from lungseg.ops.resample import size_near
 from lungseg.stack import Stack
 
 Box = tuple[slice, ...]
@@ -25,10 +27,14 @@ USUAL_SIZES = (0.75, 1.28)
 MOST_PASSES = 3
 # A later pass keeps this many voxels around the lungs that the one before found.
 CONTEXT_VOXELS = 16
-# The slice network takes over along an axis that has fewer slices than this, or slices further apart than this.
-FEWEST_SLICES, WIDEST_GAP_VOXELS = 2, 6.0
+# The slice networks take over where an axis has fewer slices than this, or slices further apart than this.
+FEWEST_SLICES, WIDEST_GAP_MM = 2, 24.0
 # Normalised intensity above which a voxel may be the patient, and the voxels of air kept around all such.
 TISSUE, AIR_VOXELS = 0.08, 4
+# Any CT but a windowed one has voxels in this range, among this many along each axis.
+AERATED_HU, SAMPLES = (-980, -720), 48
+# The normalised intensity of aerated lung.
+LUNG_LEVEL = 0.15
 # Thin volumes are padded to this many voxels, since the network learnt them with empty space around.
 LEAST_PADDED = 32
 
@@ -36,26 +42,24 @@ LEAST_PADDED = 32
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """Attributes:
-    shares: (6, D, H, W) probabilities of the background and each `chest` label, on a coarse grid over `box`.
+    shares: (6, D, H, W) probabilities of the background and each `chest` label, on a coarse grid over `box`. They
+        are bytes on the host, which sum to at most `WHOLE`, so that judging them costs a GPU no further wait.
     box: The part of the stack that was looked at.
     voxel_mm: The size of a coarse voxel, by and large.
     spacing_mm: Its exact size along each axis.
     size: The body's size, relative to an adult's.
-    roll: The body's turn about its long axis in radians; 0 where the header is right.
-    upright: From -1, where the header's head and feet are swapped, to 1.
     """
 
-    shares: Tensor
+    shares: np.ndarray
     box: Box
     voxel_mm: float
     spacing_mm: tuple[float, ...]
     size: float
-    roll: float
-    upright: float
 
     @property
-    def lung(self) -> Tensor:
-        return self.shares[RIGHT] + self.shares[LEFT]
+    def lung(self) -> np.ndarray:
+        lung: np.ndarray = self.shares[RIGHT] + self.shares[LEFT]
+        return lung
 
     @property
     def voxel_ml(self) -> float:
@@ -70,95 +74,68 @@ class Estimate:
             spans.append(slice(start, min(stop, whole.stop)))
         return tuple(spans)
 
-    def to(self, device: torch.device) -> "Estimate":
-        return replace(self, shares=self.shares.to(device))
 
-
-def estimate_chest(stack: Stack, networks: nn.ModuleDict, repose: bool) -> Estimate:
+def estimate_chest(stack: Stack, network: ChestNet, repose: bool) -> Estimate:
     """Run the network; and with `repose`, again on a body that it finds small, large or turned, made usual."""
     longest_mm = max((n - 1) * mm for n, mm in zip(stack.voxels.shape, stack.spacing_mm)) + min(stack.spacing_mm)
     voxel_mm = min(VOXEL_MM, longest_mm / FEWEST_VOXELS) if repose else VOXEL_MM
-    turns, found = 0, _run(stack, networks, tuple(slice(0, size) for size in stack.voxels.shape), voxel_mm, 0)
+    turns, found = 0, _run(stack, network, tuple(slice(0, size) for size in stack.voxels.shape), voxel_mm, 0)
     for _ in range(MOST_PASSES - 1 if repose else 0):
-        wanted_turns = round(found.roll / (math.pi / 2)) % 4 if stack.plane == "axial" else 0
+        wanted_turns = round(-roll_of(found.shares, found.spacing_mm) / (math.pi / 2)) % 4
         usual = USUAL_SIZES[0] < found.size * VOXEL_MM / found.voxel_mm < USUAL_SIZES[1]
-        if (usual and wanted_turns == turns) or not (lung := found.lung > 0.5).any():
+        if (usual and wanted_turns == turns) or not (lung := found.lung > WHOLE // 2).any():
             break
         voxel_mm, turns = found.voxel_mm if usual else VOXEL_MM * found.size, wanted_turns
         box = found.in_stack(bounding_box(lung, math.ceil(CONTEXT_VOXELS * voxel_mm / found.voxel_mm)))
-        found = _run(stack, networks, box, voxel_mm, turns)
+        found = _run(stack, network, box, voxel_mm, turns)
     return found
 
 
-def sparse_axis(stack: Stack, voxel_mm: float) -> int | None:
-    """The axis along which the slices are too few, or too far apart, for the 3D network."""
-    sparse = [
-        n < FEWEST_SLICES or mm > WIDEST_GAP_VOXELS * voxel_mm for n, mm in zip(stack.voxels.shape, stack.spacing_mm)
-    ]
-    return sparse.index(True) if any(sparse) else None
+def is_volume(stack: Stack) -> bool:
+    """Whether the slices are many and close enough for the 3D network."""
+    return min(stack.voxels.shape) >= FEWEST_SLICES and max(stack.spacing_mm) <= WIDEST_GAP_MM
 
 
 @stage("resample")
 def coarse_images(stack: Stack, voxel_mm: float, box: Box = (slice(None),)) -> Tensor:
-    """A `box` of the stack, normalised, with voxels of about `voxel_mm`. A sparse axis keeps its own slices."""
+    """A `box` of the stack, normalised, with voxels of about `voxel_mm`."""
     part = replace(stack, voxels=stack.voxels[box])
-    shape = [size_near(n, mm, voxel_mm) for n, mm in zip(part.voxels.shape, part.spacing_mm)]
-    if (axis := sparse_axis(stack, voxel_mm)) is not None:
-        shape[axis] = part.voxels.shape[axis]
-    return normalise(resize_slices(part.resized(shape[1:]), shape[0]), *stack.levels)
+    count, *shape = (size_near(n, mm, voxel_mm) for n, mm in zip(part.voxels.shape, part.spacing_mm))
+    images = normalise(part.resized(shape, count), *stack.levels)
+    if stack.modality != "ct":
+        return images
+    # A soft-tissue window leaves the lungs as black as a pneumothorax, so all its air is raised to lung's level.
+    sample = stack.voxels[tuple(slice(None, None, max(1, size // SAMPLES)) for size in stack.voxels.shape)]
+    is_windowed = ~((sample > AERATED_HU[0]) & (sample < AERATED_HU[1])).any()
+    return images.clamp_(min=is_windowed * LUNG_LEVEL)
 
 
-def _run(stack: Stack, networks: nn.ModuleDict, box: Box, voxel_mm: float, turns: int) -> Estimate:
+def _run(stack: Stack, network: ChestNet, box: Box, voxel_mm: float, turns: int) -> Estimate:
     """One pass over a `box` of the stack, turned by quarter `turns` in the plane of its slices."""
-    images, axis = coarse_images(stack, voxel_mm, box), sparse_axis(stack, voxel_mm)
-    shares = images.new_zeros((len(CHEST) + 1, *images.shape))
-    shares[0] = 1
-    pose = [1.0, 0.0, 1.0, 0.0]
-    if (tissue := images > TISSUE).any():
-        body = bounding_box(tissue, AIR_VOXELS)
-        if axis and turns % 2:
-            axis = 3 - axis
+    images = coarse_images(stack, voxel_mm, box)
+    shares = np.zeros((len(CHEST) + 1, *images.shape), np.uint8)
+    shares[0] = WHOLE
+    size, body = 1.0, bounding_box(images > TISSUE, AIR_VOXELS)
+    if body[0].stop:
         with stage("network"):
-            found, pose = _predict(networks, images[body].rot90(turns, (1, 2)), stack.sign, axis)
-        shares[:, *body] = found.rot90(-turns, (2, 3))
+            found, size = _predict(network, images[body].rot90(turns, (1, 2)), stack.sign)
+        shares[:, *body] = np.rot90(found, -turns, (2, 3))
     spacing_mm = tuple((part.stop - part.start) * mm / n for part, mm, n in zip(box, stack.spacing_mm, images.shape))
-    roll = math.remainder(math.atan2(pose[1], pose[0]) + turns * math.pi / 2, math.tau)
-    return Estimate(shares, box, voxel_mm, spacing_mm, math.exp(pose[3]) * voxel_mm / VOXEL_MM, roll, pose[2])
+    return Estimate(shares, box, voxel_mm, spacing_mm, size * voxel_mm / VOXEL_MM)
 
 
-def _predict(networks: nn.ModuleDict, images: Tensor, sign: float, axis: int | None) -> tuple[Tensor, list[float]]:
-    """The shares (6, D, H, W) and the pose, from the whole volume or from its slices along `axis`."""
-    if axis is None:
-        shares, sums = _forward(networks["volume"], images[None], sign)
-        shares = shares[0]
-    else:
-        slices = viewed(images, axis)
-        parts = chunks(len(slices), 16 * slices[0].numel(), slices.device)
-        each_shares, each_sums = zip(*(_forward(networks["slice"], slices[part], sign) for part in parts))
-        shares, sums = unviewed(torch.cat(each_shares).transpose(0, 1), axis), torch.stack(each_sums).sum(0)
-    *pose, weight = sums.tolist()
-    # Without lung to judge by, the pose is that of an adult as the header says.
-    return shares, [(value + usual) / (weight + 1) for value, usual in zip(pose, (1, 0, 1, 0))]
-
-
-def _forward(network: nn.Module, images: Tensor, sign: float) -> tuple[Tensor, Tensor]:
-    """Shares (B, 6, ...) of images (B, ...); and the pose summed over the lungs, with their size last."""
-    multiple: int = network.multiple  # type: ignore[assignment]
-    spare = [max(size + -size % multiple, LEAST_PADDED) - size for size in images.shape[1:]]
+def _predict(network: ChestNet, images: Tensor, sign: float) -> tuple[np.ndarray, float]:
+    """The shares (6, D, H, W) of images (D, H, W), and the size of the body that they show."""
+    spare = [max(size + -size % network.multiple, LEAST_PADDED) - size for size in images.shape]
     padding = [amount for n in reversed(spare) for amount in (n // 2, n - n // 2)]
-    inside = (..., *(slice(n // 2, n // 2 + size) for n, size in zip(spare, images.shape[1:])))
-    logits, pose = network(F.pad(chest_inputs(images, sign), padding))
-    shares = logits[inside].softmax(1)
-    pool = F.avg_pool3d if images.ndim == 4 else F.avg_pool2d
-    lung = pool(F.pad((shares[:, RIGHT] + shares[:, LEFT] > 0.5).float(), padding)[:, None], 4)
-    return shares, torch.cat([pose * lung, lung], 1).transpose(0, 1).flatten(1).sum(1) * 16
+    seen = F.pad(torch.ones_like(images, dtype=torch.bool), padding)[None]
+    features, inputs, sizes = network.describe(F.pad(images, padding)[None], sign, seen)
+    blocks = features.new_empty((*features.shape[:4], len(CHEST) + 1, BLOCK), dtype=torch.uint8)
+    for part in chunks(blocks.shape[1], 4 * blocks[0, 0].numel(), images.device):
+        blocks[:, part] = network.classify(features[:, part], inputs[:, part]).softmax(-2).mul_(WHOLE)
+    shares = from_blocks(blocks).mul_(seen)[0].cpu().numpy()
 
-
-def viewed(volume: Tensor, plane: int) -> Tensor:
-    """Axial volumes (..., D, H, W) as the slices of the first, second or third of `geometry.PLANES`."""
-    return volume.movedim(plane - 3, -3).flip(-2) if plane else volume
-
-
-def unviewed(slices: Tensor, plane: int) -> Tensor:
-    """The inverse of `viewed`."""
-    return slices.flip(-2).movedim(-3, plane - 3) if plane else slices
+    lung = shares[RIGHT, 1::4, 1::4, 1::4] + shares[LEFT, 1::4, 1::4, 1::4] > WHOLE // 2
+    # One vote is for an adult, in case there is no lung to judge by.
+    size = math.exp(sizes[0].cpu().numpy()[lung].sum() / (lung.sum() + 1))
+    return shares[:, *(slice(n // 2, n // 2 + size) for n, size in zip(spare, images.shape))], size

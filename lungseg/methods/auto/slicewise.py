@@ -1,8 +1,9 @@
-"""`auto` with a model of 2D networks: they vote from three planes, and the window MLP corrects a band at 2 mm."""
+"""`auto`'s slice networks: a 2D U-Net votes from up to three planes, and the window MLP corrects a band at 2 mm."""
 
 from torch import Tensor
 
 from lungseg.contours.batch import Contours
+from lungseg.contours.raster import rasterise
 from lungseg.contours.trace import trace
 from lungseg.labels import LEFT, RIGHT
 from lungseg.methods.auto.band import correct_band
@@ -18,8 +19,8 @@ from lungseg.stack import Stack
 
 def slicewise_outlines(
     stack: Stack, model: Model, planes: int, tissue_penalty: float, stray_share: float, nearest_side: bool, band: float
-) -> Contours:
-    """The arguments after `model` are those of `AutoSettings`."""
+) -> tuple[Contours, Tensor]:
+    """The outlines, and the logits of lung that they follow. The arguments after `model` are `AutoSettings`."""
     views, mlp = Views.of(stack), model.networks["band"]
     assert isinstance(mlp, WindowMLP)
     with stage("network"):
@@ -35,7 +36,16 @@ def slicewise_outlines(
     if band:
         with stage("window MLP"):
             correct_band(mlp, views.fine, lung, views.sign, band)
-    return _outlines(stack, lung, logits[1])
+    return _outlines(stack, lung, logits[1]), lung
+
+
+def slicewise_probability(
+    logits: Tensor, contours: Contours, shape: tuple[int, ...], pixel_mm: tuple[float, ...]
+) -> Tensor:
+    """The networks' probability of lung, held on the mask's side of a half wherever the contours have moved."""
+    probability = resize(resize_slices(logits, shape[0]), shape[1:]).sigmoid()
+    inside = rasterise(contours, shape, pixel_mm) > 0
+    return probability.clamp(max=0.5).where(~inside, probability.clamp(min=0.501))
 
 
 def _drop_stray_pieces(lung: Tensor, right: Tensor, share: float) -> None:

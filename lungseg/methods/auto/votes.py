@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from lungseg.methods.auto.estimate import unviewed, viewed
 from lungseg.networks.coarse import VOXEL_MM, slice_logits
 from lungseg.ops.intensity import normalise
 from lungseg.ops.morphology import bounding_box, dilate
@@ -96,3 +95,13 @@ def penalise_soft_tissue(lung: Tensor, images: Tensor, penalty: float) -> None:
     """Lower the logits `lung` of soft-tissue voxels, which the network over-includes, except around a lesion."""
     lesions = dilate((images > 0.9) & (lung > LESION_LOGIT), LESION_MM, (VOXEL_MM,) * 3)
     lung.sub_(penalty * ((images - 0.6) * 4).clamp_(0, 1) * ~lesions)
+
+
+def viewed(volume: Tensor, plane: int) -> Tensor:
+    """Axial volumes (..., D, H, W) as the slices of the first, second or third of `geometry.PLANES`."""
+    return volume.movedim(plane - 3, -3).flip(-2) if plane else volume
+
+
+def unviewed(slices: Tensor, plane: int) -> Tensor:
+    """The inverse of `viewed`."""
+    return slices.flip(-2).movedim(-3, plane - 3) if plane else slices

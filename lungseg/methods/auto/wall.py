@@ -1,86 +1,104 @@
-"""The window MLP at the scan's own resolution, where the coarse estimate and the image leave a boundary open."""
+"""The window MLP at a CT's own resolution, where the coarse estimate and the image leave a boundary open."""
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from lungseg.labels import AIRWAY, LEFT, PNEUMOTHORAX, RIGHT
 from lungseg.methods.auto.estimate import Box, Estimate
 from lungseg.methods.auto.upsampling import at_voxels
-from lungseg.networks.chest import VOXEL_MM
+from lungseg.networks.chest import VOXEL_MM, WHOLE
 from lungseg.networks.mlp import WindowMLP
-from lungseg.ops.intensity import normalise
 from lungseg.ops.memory import chunks
 from lungseg.stack import Stack
 
-# Inputs beside the window: three coarse shares, the voxels in the next slices, the voxel's size and the modality.
-EXTRAS = 8
+# Inputs beside the window: the voxels in the next slices, three coarse shares, and the voxel's length and width.
+EXTRAS = 7
+# A probability of 1, in signed bytes.
+FULL = 127
+# Brightness is a signed byte too, with air at minus this and soft tissue at about this.
+TISSUE = 64
 # Brighter tissue is all the same to the MLP.
-BRIGHTEST = 1.3
+BRIGHTEST = 102
+# Where the estimate and the image agree, the MLP still decides if their margins together are under this.
+CLEAR = 38
 
 
-def brightness(stack: Stack, voxels: Tensor) -> Tensor:
-    """Some of the stack's `voxels`, with air at -1 and soft tissue at about 1."""
-    return normalise(voxels.float(), *stack.levels).clamp_(max=BRIGHTEST).mul_(2).sub_(1)
+class Patch:
+    """The brightness in and around a `box` of the stack, from which the MLP's windows are cut.
 
-
-def is_open(share: Tensor, bright: Tensor) -> Tensor:
-    """Whether the MLP must decide: all but dark voxels inside the coarse lung, and bright ones outside it."""
-    return (2 * share - 1 - bright.clamp(max=1)).abs_() < 1
-
-
-def wall_inputs(stack: Stack, voxels: Tensor, shares: Tensor, window: int, enlarged: float = 1.0) -> Tensor:
-    """The MLP's inputs (n, window² + EXTRAS) at `voxels` (n, 3).
-
-    `shares` (n, 3) are the coarse shares of their own lung, of the other lung, and of airway and pneumothorax.
     A small body is `enlarged` by this factor, since the MLP learnt from adults.
     """
-    count, height, width = stack.voxels.shape
-    slices, rows, columns = voxels.unbind(1)
-    reach, flat = window // 2, stack.voxels.view(-1)
-    steps = torch.arange(-reach, reach + 1, device=voxels.device)
-    kind = torch.int32 if len(flat) < 2**31 else torch.int64  # small indices gather much faster
-    lines = ((rows[:, None] + steps).clamp_(0, height - 1) + (slices * height)[:, None]).mul_(width).to(kind)
-    across = (columns[:, None] + steps).clamp_(0, width - 1).to(kind)
-    index = lines.new_zeros((len(voxels), window**2 + EXTRAS))
-    torch.add(lines[:, :, None], across[:, None], out=index[:, : window**2].unflatten(1, (window, window)))
-    step = max(1, round(min(stack.spacing_mm[1:]) / stack.spacing_mm[0]))
-    for column, shift in enumerate((-step, step), window**2):
-        index[:, column] = ((slices + shift).clamp_(0, count - 1) * height + rows) * width + columns
-    # The last columns are gathered too and then overwritten, which spares a copy.
-    inputs = brightness(stack, flat.index_select(0, index.view(-1)).view_as(index))
-    inputs[:, -6:-3] = 4 * shares
-    inputs[:, -6] -= 2
-    along_mm, pixel_mm = enlarged * stack.spacing_mm[0] * step, enlarged * math.prod(stack.spacing_mm[1:]) ** 0.5
-    for column, value in zip((-3, -2, -1), (math.log(min(along_mm, 10) / 2.5), math.log(pixel_mm / 1.5), stack.sign)):
-        inputs[:, column] = value
-    return inputs
+
+    def __init__(self, stack: Stack, box: Box, window: int, enlarged: float = 1.0) -> None:
+        along_mm, *pixel_mm = stack.spacing_mm
+        step, reach = max(1, round(min(pixel_mm) / along_mm)), window // 2
+        margins, (air, tissue) = (step, reach, reach), stack.levels
+        wider, missing = list[slice](), list[int]()
+        for part, margin, size in zip(box, margins, stack.voxels.shape):
+            wider.append(slice(max(part.start - margin, 0), part.stop + margin))
+            missing[:0] = max(margin - part.start, 0), max(part.stop + margin - size, 0)
+        image = stack.voxels[*wider].to(torch.float32, copy=True).sub_(air + tissue / 2).mul_(2 * TISSUE / tissue)
+        image = image.clamp_(-TISSUE, BRIGHTEST).to(torch.int8).contiguous()
+        self.image = F.pad(image[None], missing, mode="replicate")[0] if any(missing) else image
+        self.inside = self.image[tuple(slice(margin, -margin) for margin in margins)]
+
+        strides, square = np.array(self.image.stride()), np.arange(-reach, reach + 1)
+        offsets = [*(square[:, None] * strides[1] + square).ravel(), -step * strides[0], step * strides[0]]
+        # The last columns are gathered too and then overwritten, which spares a copy.
+        offsets = np.pad(offsets, (0, EXTRAS - 2)) + strides @ margins
+        self.offsets, self.strides = (image.new_tensor(each, dtype=torch.int32) for each in (offsets, strides))
+        sizes = min(enlarged * along_mm * step, 10) / 2.5, enlarged * math.sqrt(math.prod(pixel_mm)) / 1.5
+        self.facts = image.new_tensor([math.log(size) for size in sizes], dtype=torch.float32)
+
+    def open(self, shares: Tensor, least: int) -> Tensor:
+        """Which voxels the MLP must decide, from the box's coarse `shares` of lung in bytes up to `FULL`.
+
+        A dark voxel inside the coarse lung is settled, as is a bright one outside it, and any whose share is within
+        `least` of none or all.
+        """
+        lean, bright = shares - TISSUE, self.inside.clamp(max=TISSUE - 1)
+        opposed, unclear = (lean ^ bright).ge_(0), (lean - bright).abs_().lt_(CLEAR)
+        return opposed.bitwise_or_(unclear).bitwise_and_(lean.abs_().lt_(TISSUE - least)).view(torch.bool)
+
+    def inputs(self, voxels: Tensor, shares: Tensor) -> Tensor:
+        """The MLP's inputs (n, window² + EXTRAS) at `voxels` (n, 3) of the box.
+
+        `shares` (n, 3) are their lung's coarse lead, as in `LungField`, and the shares of the other lung, and of airway
+        and pneumothorax.
+        """
+        index = (voxels * self.strides).sum(1, keepdim=True, dtype=torch.int32) + self.offsets
+        inputs = self.image.view(-1).index_select(0, index.view(-1)).view_as(index).float().mul_(1 / TISSUE)
+        inputs[:, -5:-2] = 4 * shares
+        inputs[:, -5] -= 2
+        inputs[:, -2:] = self.facts
+        return inputs
 
 
 class Wall:
-    """Decides the open voxels of one lung whose coarse logit is within `band` of 0."""
+    """Decides the open voxels whose coarse logit is within `band` of 0."""
 
-    def __init__(self, mlp: WindowMLP, stack: Stack, estimate: Estimate, side: int, band: float) -> None:
+    def __init__(self, mlp: WindowMLP, stack: Stack, estimate: Estimate, band: float) -> None:
         self.mlp, self.stack, self.estimate = mlp, stack, estimate
-        self.half_band = 0.5 * math.tanh(band / 2)
-        self.rivals = torch.stack(
-            [estimate.shares[RIGHT + LEFT - side], estimate.shares[AIRWAY] + estimate.shares[PNEUMOTHORAX]]
-        )
+        self.least = max(1, round(FULL / (1 + math.exp(band))))
+        shares = estimate.shares
+        rivals = np.stack([np.minimum(shares[RIGHT], shares[LEFT]), shares[AIRWAY] + shares[PNEUMOTHORAX]])
+        self.rivals = torch.from_numpy(rivals).to(stack.voxels.device) / WHOLE
 
-    def __call__(self, own: Tensor, box: Box) -> tuple[Tensor, Tensor]:
-        """From the lung's interpolated share in a `box`: flat indices into it, and how likely each is that lung."""
-        _, height, width = own.shape
-        own = own.view(-1)
-        at = ((own - 0.5).abs_() < self.half_band).nonzero()[:, 0]
-        at = at[is_open(own[at], brightness(self.stack, self.stack.voxels[box].reshape(-1)[at]))]
-        line = at // width
-        voxels = torch.stack(
-            [line // height + box[0].start, line % height + box[1].start, at % width + box[2].start], 1
-        )
-        shares = torch.cat([own[at, None], at_voxels(self.estimate, self.rivals, voxels)], 1)
-        found, enlarged = torch.empty_like(shares[:, 0]), VOXEL_MM / self.estimate.voxel_mm
+    def __call__(self, values: Tensor, box: Box) -> tuple[Tensor, Tensor]:
+        """From the interpolated values of a `LungField` in a `box`: flat indices into it, and the MLP's values."""
+        patch = Patch(self.stack, box, self.mlp.window, VOXEL_MM / self.estimate.voxel_mm)
+        voxels = patch.open(values.abs(), self.least).nonzero()
+        at = (voxels * voxels.new_tensor(values.stride())).sum(1)
+        signed = values.view(-1).index_select(0, at)
+        rivals = at_voxels(self.estimate, self.rivals, voxels + voxels.new_tensor([part.start for part in box]))
+        shares = torch.cat([signed.abs()[:, None] / FULL, rivals], 1)
+        found = torch.empty_like(shares[:, 0])
         for part in chunks(len(at), 4 * self.mlp.hidden.in_features, at.device):
-            inputs = wall_inputs(self.stack, voxels[part], shares[part], self.mlp.window, enlarged)
-            found[part] = self.mlp.classify(inputs)[:, 0].sigmoid_()
-        return at, found.mul_(shares[:, 0] > shares[:, 1])
+            found[part] = self.mlp.classify(patch.inputs(voxels[part], shares[part]))[:, 0]
+        # Lumen and free air are as dark as lung, so there the network's word stands.
+        found.sigmoid_().mul_(shares[:, 0] > shares[:, 2])
+        return at, found.mul_(FULL).round_().to(torch.int8).mul_(signed.sign())

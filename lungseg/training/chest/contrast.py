@@ -5,10 +5,13 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from lungseg.edges.filters import blur_matrix
 from lungseg.training.chest.draws import Draws, constant, ramp
 from lungseg.training.chest.sources import Maps
 from lungseg.training.synthesis.contrast import KNOTS
 
+# How far from air a gradient echo loses signal.
+DEPHASING_MM = 3.0
 # Typical signal of fat, muscle, enhancing organs, marrow, blood, lesions and fluid. Each is varied widely.
 SEQUENCES = {
     "T1": (1.0, 0.4, 0.5, 0.55, 0.35, 0.4, 0.25),
@@ -55,7 +58,7 @@ def mr_signal(maps: Maps, body: Tensor, lesion: Tensor, effusion: Tensor, draws:
     signal.lerp_(tumour * flow.sqrt(), lesion).lerp_(fluid.expand_as(signal), effusion)
     # Aerated lung loses more signal than its density says, except at very short echo times.
     lost = (0.6 - maps.fill).mul_(2.5).clamp_(0, 1).mul_(draws.uniform(-0.3, 1.0))
-    signal.mul_(maps.fill * (1 - lost)).mul_(body)
+    signal.mul_(maps.fill * (1 - lost)).mul_(body).mul_(_in_phase(maps.fill, draws))
 
     up, back, left = draws.axes_mm
     far_from_coil = ramp(maps.skin_mm - 15, 40).mul_(draws.uniform(-0.5, 0.6).clamp_(min=0))
@@ -64,3 +67,14 @@ def mr_signal(maps: Maps, body: Tensor, lesion: Tensor, effusion: Tensor, draws:
     bias = draws.field(170).mul_(draws.uniform(0, 0.3)).sub_(far_from_coil)
     bias += slope[0] * up - (up / 170) ** 2 * draws.uniform(-0.8, 0.8).clamp_(min=0) + slope[1] * back + slope[2] * left
     return signal.mul_(bias.exp_())
+
+
+def _in_phase(fill: Tensor, draws: Draws) -> Tensor:
+    """The share of their signal that volumes (B, S, H, W) keep. Air distorts the field, which dephases what is near."""
+    air = 1 - fill
+    for axis in (1, 2, 3):
+        air = (air.movedim(axis, -1) @ blur_matrix(air.shape[axis], DEPHASING_MM / draws.voxel_mm, air).T).movedim(
+            -1, axis
+        )
+    # Lung has lost its own signal already.
+    return 1 - air.mul_(2).clamp_(max=1).mul_(fill).mul_(draws.uniform(0, 0.7))

@@ -1,18 +1,12 @@
-"""The data modules of the chest networks and of the window MLP."""
+"""The data modules of the chest network and of the window MLP."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.nn import functional as F
 
 from lungseg.errors import ScanError
-from lungseg.methods.auto.estimate import USUAL_SIZES, coarse_images, sparse_axis, viewed
-from lungseg.networks.chest import VOXEL_MM, chest_inputs
-from lungseg.ops.regions import bounding_box
-from lungseg.ops.resample import resize_slices
 from lungseg.stack import Stack, orient
 from lungseg.training.cases import Labelled
 from lungseg.training.chest.examples import Examples
@@ -25,11 +19,7 @@ from lungseg.training.data import Item, LungData, seed_streams
 from lungseg.training.synthesis.data import inpainted
 
 # The share of synthetic volumes that are heads and limbs.
-LUNGLESS_SHARE = 0.05
-# The width of an adult's two lungs.
-ADULT_WIDTH_MM = 265.0
-# Real volumes and slices are cropped to these many voxels.
-VOLUME_CROP, SLICE_CROP = (64, 64, 80), (96, 96)
+LUNGLESS_SHARE = 0.07
 
 
 def _ct_with_labels(case: Labelled, device: torch.device | str = "cpu") -> tuple[Stack, Stack]:
@@ -40,10 +30,11 @@ def _ct_with_labels(case: Labelled, device: torch.device | str = "cpu") -> tuple
 
 
 class ChestData(LungData):
-    """Feeds a `ChestModule`: with `data.synthetic`, volumes painted from CTs with `chest` labels; else real crops.
+    """Feeds a `ChestModule` with volumes painted from CTs with `chest` labels.
 
     Args:
-        volumes, shape: The number and size of a step's synthetic volumes.
+        volumes, shape: The number and size of a step's volumes.
+        showings: How often an epoch shows each synthetic volume, moved a little. Painting costs as much as learning.
         heads, limbs: How many made-up scans without lung are painted from too.
     """
 
@@ -53,81 +44,36 @@ class ChestData(LungData):
         self,
         config: TrainConfig,
         *cases: Any,
-        volumes: int = 12,
-        shape: Sequence[int] = (80, 80, 96),
-        heads: int = 12,
-        limbs: int = 4,
+        volumes: int = 2,
+        shape: Sequence[int] = (64, 64, 80),
+        showings: int = 5,
+        heads: int = 9,
+        limbs: int = 7,
     ) -> None:
         super().__init__(config, *cases)
-        self.volumes, self.shape, self.lungless = volumes, shape, (heads, limbs)
+        self.volumes, self.shape, self.showings, self.lungless = volumes, shape, showings, (heads, limbs)
 
     def prepared(self, case: Labelled) -> Item:
-        return inpainted(case).packed() if self.config.data.synthetic else _coarse_case(case)
-
-    def prepared_by(self) -> object:
-        return self.config.data.synthetic
+        return inpainted(case).packed()
 
     def start_epoch(self, epoch: int) -> None:
-        if self.config.data.synthetic and not self.sources:
-            seed_streams(self.seed(), self.device)
+        if not self.sources:
+            seed_streams(self.seed(self.rank), self.device)
             real = [Source.of(*_ct_with_labels(Labelled.unpacked(item), self.device)) for item in self.train]
             self.sources = real + lungless_sources(*self.lungless, self.device)
+        seed_streams(self.seed(epoch, self.rank, 3), self.device)
+        made_up = sum(self.lungless)
+        odds = torch.tensor([1 / len(self.train)] * len(self.train) + [LUNGLESS_SHARE / max(made_up, 1)] * made_up)
+        at_once = max(self.volumes, 3)
+        self.painted: list[Examples] = []
+        while len(self.painted) * self.showings < self.config.trainer.steps_per_epoch * self.volumes:
+            batch = synthesise([self.sources[n] for n in odds.multinomial(at_once, True).tolist()], self.shape)
+            self.painted += [batch[n] for n in range(at_once)]
+        self.order = torch.cat([torch.randperm(len(self.painted)) for _ in range(self.showings)]).tolist()
 
-    def batch(self, epoch: int, step: int, device: torch.device) -> dict[str, Examples]:
-        if self.config.data.synthetic:
-            made_up = sum(self.lungless)
-            odds = [1 / len(self.train)] * len(self.train) + [LUNGLESS_SHARE / max(made_up, 1)] * made_up
-            chosen = torch.tensor(odds).multinomial(self.volumes, replacement=True).tolist()
-            examples = Examples.of(synthesise([self.sources[index] for index in chosen], self.shape))
-            return {"volume": examples, "slice": examples.slices()}
-
-        cases = [self.train[index] for index in torch.randint(len(self.train), (4,)).tolist()]
-        slices = [_slice_of(cases[n % 4]) for n in range(self.config.trainer.slices)]
-        batch = {"slice": self._real(slices, SLICE_CROP, device)}
-        if volume := next((case for case in cases if case["axis"] is None), None):
-            batch["volume"] = self._real([(volume["layers"], volume["sign"])], VOLUME_CROP, device)
-        return batch
-
-    def _real(self, cases: list[tuple[Tensor, float]], size: Sequence[int], device: torch.device) -> Examples:
-        crops = torch.stack([_cropped(layers, size) for layers, _ in cases]).to(device)
-        sign = crops.new_tensor([sign for _, sign in cases]).view(-1, *[1] * len(size))
-        images = crops[:, 0]
-        if self.config.data.augment:  # Hounsfield units do not vary, but MR's gain and gamma do
-            gain, gamma = (torch.randn((2, *sign.shape), device=device) * 0.1 * (sign < 0)).exp()
-            images = gain * images**gamma
-        return Examples(chest_inputs(images, sign, crops[:, 4]), crops[:, 1:3], crops[:, 3:4])
-
-
-def _coarse_case(case: Labelled) -> Item:
-    """A case on the network's grid. Its layers are the image, each lung, what counts, and what is in view."""
-    stack, lungs = case.sliced("axial")
-    voxel_mm, both = VOXEL_MM, lungs[0].voxels | lungs[1].voxels
-    if all(lung.voxels.any() for lung in lungs):
-        columns = bounding_box(both)[2]
-        size = (columns.stop - columns.start) * stack.spacing_mm[2] / ADULT_WIDTH_MM
-        voxel_mm *= size if size < USUAL_SIZES[0] and len(both) > 1 else 1
-    images = coarse_images(stack, voxel_mm)
-    right, left, ignored = (
-        resize_slices(m.resized(images.shape[1:]), len(images)) for m in (*lungs, case.ignored(stack))
-    )
-    layers = torch.stack([images, right, left, (ignored < 0.01).float(), torch.ones_like(images)])
-    return {"layers": layers, "labels": right + left, "sign": stack.sign, "axis": sparse_axis(stack, voxel_mm)}
-
-
-def _slice_of(case: Item) -> tuple[Tensor, float]:
-    """A random axial or coronal slice, or one of the case's own; those with lung are likelier."""
-    layers = viewed(case["layers"], int(torch.randint(2, ())) if case["axis"] is None else case["axis"])
-    odds = layers[1:3].sum((0, 2, 3)).clamp(max=200) + 25
-    return layers[:, int(odds.multinomial(1))], case["sign"]
-
-
-def _cropped(layers: Tensor, size: Sequence[int]) -> Tensor:
-    """A crop about a point near the lungs' centre, with zeros beyond the scan."""
-    lung = (layers[1] + layers[2] > 0.5).nonzero()
-    centre = lung.float().mean(0) if len(lung) else torch.tensor(layers.shape[1:]) / 2
-    starts = (centre + (torch.randn(len(size)) / 10 - 0.5) * torch.tensor(size)).long().tolist()
-    cuts = [(-start, start + n - have) for start, n, have in zip(starts, size, layers.shape[1:])]
-    return F.pad(layers, [amount for pair in reversed(cuts) for amount in pair])
+    def batch(self, epoch: int, step: int, device: torch.device) -> Examples:
+        chosen = self.order[step * self.volumes : (step + 1) * self.volumes]
+        return Examples.join([self.painted[n].moved() for n in chosen])
 
 
 class WallData(LungData):
@@ -140,9 +86,9 @@ class WallData(LungData):
     # Examples taken from each block.
     WINDOWS = 900
 
-    def __init__(self, config: TrainConfig, *cases: Any, blocks: int = 50, window: int = 7) -> None:
+    def __init__(self, config: TrainConfig, *cases: Any, blocks: int = 50) -> None:
         super().__init__(config, *cases)
-        self.blocks, self.window = blocks, window
+        self.blocks = blocks
 
     def prepared(self, case: Labelled) -> Item:
         case = inpainted(case)
@@ -155,9 +101,8 @@ class WallData(LungData):
         for item in self.train:
             (stack, labels), centres = _ct_with_labels(Labelled.unpacked(item)), item["centres"]
             for centre in centres[torch.randperm(len(centres))[: self.blocks]]:
-                found.append(wall_windows(stack, labels.voxels, centre, self.window, self.WINDOWS))
-        self.pool = Windows(torch.cat([each.inputs for each in found]), torch.cat([each.targets for each in found]))
+                found.append(wall_windows(stack, labels.voxels, centre, self.WINDOWS))
+        self.pool = Windows.join(found)
 
     def batch(self, epoch: int, step: int, device: torch.device) -> Windows:
-        chosen = torch.randint(len(self.pool.targets), (self.config.trainer.batch_size,))
-        return Windows(self.pool.inputs[chosen].to(device), self.pool.targets[chosen].to(device))
+        return self.pool.sample(self.config.trainer.batch_size, device)

@@ -32,8 +32,14 @@ def sicken(bodies: Bodies, collapsed: Tensor, draws: Draws) -> None:
     bronchograms *= ramp(maps.depth_mm - 8, 8) * (draws.chance(0.65) * draws.uniform(0.2, 0.9))
     dense *= 1 - bronchograms
     density = _tissue(draws) + medium * draws.uniform(0, 0.012)
-    for probability, points in ((0.35, bodies.landmarks.at_pleura), (0.3, bodies.landmarks.in_lung)):
+    at_pleura, in_lung = bodies.landmarks.at_pleura, bodies.landmarks.in_lung
+    for probability, points, is_small in (
+        (0.35, at_pleura, False),
+        (0.3, in_lung, False),
+        *[(0.6, at_pleura, True)] * 3,
+    ):
         radius_mm = draws.uniform(5, 36).lerp(draws.uniform(30, 62), draws.sometimes(0.3))
+        radius_mm = draws.uniform(7, 18) if is_small else radius_mm
         rough = coarse * draws.uniform(0, 0.15) + medium * draws.uniform(0, 0.16) + fine * draws.uniform(0, 0.05)
         depth_mm = bodies.ball(draws.pick(points), radius_mm, draws, rough)
         mass = ramp(depth_mm, draws.log_uniform(4, 9)).mul_(draws.sometimes(probability))

@@ -1,4 +1,4 @@
-"""The Lightning modules of the chest networks and of the window MLP."""
+"""The Lightning modules of the chest network and of the window MLP."""
 
 from collections.abc import Sequence
 
@@ -6,18 +6,23 @@ import torch
 from torch import Tensor, nn
 
 from lungseg.errors import ModelError
-from lungseg.labels import CHEST, LUNGS
+from lungseg.io.model_file import SHIPPED, load_model
+from lungseg.labels import CHEST
 from lungseg.methods.auto.wall import EXTRAS
-from lungseg.networks.chest import ChestNet, chest_inputs
+from lungseg.methods.base import SLICE_MODEL
+from lungseg.networks.chest import ChestNet
 from lungseg.networks.mlp import WindowMLP
 from lungseg.networks.model import Model
 from lungseg.training.chest.examples import Examples
 from lungseg.training.chest.objective import chest_loss
-from lungseg.training.chest.walls import Windows
+from lungseg.training.chest.walls import WINDOW, Windows
 from lungseg.training.config import TrainConfig
 from lungseg.training.edges import EdgeScoringModule
 from lungseg.training.losses import Prediction
 from lungseg.training.module import initial_model
+
+# The share of a new network's steps in which batch normalisation uses each batch's own statistics.
+NORMALISED_SHARE = 0.4
 
 
 def _chest_model(config: TrainConfig) -> Model | None:
@@ -28,51 +33,40 @@ def _chest_model(config: TrainConfig) -> Model | None:
 
 
 class ChestModule(EdgeScoringModule):
-    """Trains the networks "volume" and "slice" on the batches of a `ChestData`, from `config.init` or from nothing.
+    """Trains the network "volume" on the batches of a `ChestData`, from `config.init` or from nothing.
+
+    A new model takes its networks for single slices from the shipped one.
 
     Args:
-        widths, depths: Those of a new volume network; see `ChestNet`.
-        slice_widths: Those of a new slice network.
+        widths, depths: Those of a new network; see `ChestNet`.
     """
 
+    label_set = CHEST.name
+
     def __init__(
-        self,
-        config: TrainConfig,
-        widths: Sequence[int] = (32, 64, 96, 112),
-        depths: Sequence[int] = (1, 2, 2, 2),
-        slice_widths: Sequence[int] = (32, 64, 96, 128),
+        self, config: TrainConfig, widths: Sequence[int] = (16, 48, 80, 112), depths: Sequence[int] = (1, 1, 2, 1)
     ) -> None:
-        model, self.label_set = _chest_model(config), CHEST.name if config.data.synthetic else LUNGS.name
+        model = _chest_model(config)
         if model is None:
-            networks = {
-                "volume": ChestNet(3, widths, depths),
-                "slice": ChestNet(2, slice_widths, [2] * len(slice_widths)),
-            }
-            model = Model("auto", nn.ModuleDict(networks), settings={"motion.steps": 0})
-        super().__init__(config, model, ["volume", "slice"])
+            shipped = load_model(SHIPPED / SLICE_MODEL).networks
+            networks = {"volume": ChestNet(widths, depths), "coarse": shipped["coarse"], "band": shipped["band"]}
+            model = Model("auto", nn.ModuleDict(networks))
+        super().__init__(config, model, ["volume"])
 
     def forward(self, images: Tensor, sign: Tensor | float = 1.0) -> Tensor:
-        """Logits (B, 6, ...) of normalised 4 mm volumes or slices (B, ...). `sign` is 1 for CT and -1 for MR."""
-        return self.networks["volume" if images.ndim == 4 else "slice"](chest_inputs(images, sign))[0]
+        """Logits (B, 6, D, H, W) of normalised 4 mm volumes (B, D, H, W). `sign` is 1 for CT and -1 for MR."""
+        return self.networks["volume"](images, sign, torch.ones_like(images))[0]
 
     def unused_settings(self) -> dict[str, str]:
-        unused = {"trainer.batch_size": "a step takes whole volumes and slices"}
-        if self.config.data.synthetic:
-            unused["trainer.slices"] = "datamodule.volumes says how many are synthesised"
+        unused = dict.fromkeys(("trainer.batch_size", "trainer.slices"), "datamodule.volumes sets a step's size")
         return super().unused_settings() | unused
 
     def on_train_epoch_start(self) -> None:
-        # A fine-tuning batch comes from few scans, so batch normalisation keeps its stored statistics.
-        self.networks.train(self.config.init is None or self.config.data.synthetic)
+        # Statistics of so few volumes are noisy, so once the network has taken shape it learns with the stored ones.
+        self.networks.train(self.config.init is None and self.global_step < NORMALISED_SHARE * self._total_steps)
 
-    def training_step(self, batch: dict[str, Examples], batch_idx: int) -> Tensor:
-        losses = {}
-        for name, examples in batch.items():
-            logits, pose = self.networks[name](examples.inputs)
-            losses[f"loss/{name}"] = chest_loss(logits, pose, examples)
-        total = torch.stack(list(losses.values())).sum()
-        self.log_dict({"loss/train": total, **losses}, batch_size=1)
-        return total
+    def batch_losses(self, batch: Examples) -> dict[str, Tensor]:
+        return {"volume": chest_loss(self.networks["volume"], batch)}
 
 
 class WallModule(EdgeScoringModule):
@@ -80,11 +74,11 @@ class WallModule(EdgeScoringModule):
 
     label_set = CHEST.name
 
-    def __init__(self, config: TrainConfig, hidden: int = 32, window: int = 7) -> None:
+    def __init__(self, config: TrainConfig, hidden: int = 32) -> None:
         model = _chest_model(config)
         if model is None:
             raise ModelError("the window MLP is added to a chest model; give init=MODEL")
-        model.networks["wall"] = WindowMLP(window, hidden, xy=False, extras=EXTRAS)
+        model.networks["wall"] = WindowMLP(WINDOW, hidden, xy=False, extras=EXTRAS)
         super().__init__(config, model, ["wall"])
 
     def forward(self, windows: Tensor) -> Tensor:
@@ -94,5 +88,4 @@ class WallModule(EdgeScoringModule):
         return mlp.classify(windows)
 
     def predictions(self, batch: Windows) -> dict[str, Prediction]:
-        targets = batch.targets[:, None]
-        return {"wall": Prediction(self(batch.inputs), targets, torch.ones_like(targets))}
+        return {"wall": batch.prediction(self.networks["wall"])}

@@ -26,7 +26,7 @@ def fill_pleura(bodies: Bodies, draws: Draws) -> Tensor:
     dependent = dot(relative, bodies.gravity)
     lumps = draws.field(55)
 
-    wet, dry = _sides(draws, 0.3, both=0.4), _sides(draws, 0.12, both=0.08)
+    wet, dry = _sides(draws, 0.5, both=0.5), _sides(draws, 0.16, both=0.08)
     # The layer thickens from a level towards the back and the base; a steep one has an almost flat top.
     lowness = dependent - relative[0] * draws.uniform(0.0, 0.5) + lumps * draws.sometimes(0.2) * draws.uniform(0, 0.45)
     level = bodies.by_side(*(1.0 - 1.6 * draws.uniform() ** 1.5 for _ in range(2)))
@@ -39,6 +39,12 @@ def fill_pleura(bodies: Bodies, draws: Draws) -> Tensor:
         layer.clamp_(min=NO_LAYER_MM).sub_(NO_LAYER_MM).mul_(bodies.by_side(*sides)).add_(NO_LAYER_MM)
         for layer, sides in ((fluid_mm, wet), (air_mm, dry))
     )
+
+    # Airless lung can take the very shape of an effusion. Then only its density tells them apart.
+    airless = draws.chance(0.45)
+    layer = ramp(fluid_mm - maps.depth_mm).mul_(ramp(fluid_mm - 2)).mul_(airless)
+    fluid_mm = fluid_mm.lerp_(torch.full_like(airless, NO_LAYER_MM), airless)
+    wet = wet[0] * (1 - airless), wet[1] * (1 - airless)
 
     # A large collection also shrinks the whole lung towards its hilum.
     by_air, by_fluid = draws.chance(0.6) * draws.uniform(0, 0.75), draws.sometimes(0.15) * draws.uniform(0, 0.5)
@@ -72,7 +78,7 @@ def fill_pleura(bodies: Bodies, draws: Draws) -> Tensor:
 
     collapse_mm = (draws.field(35) * 0.6 + 0.7 - 0.6 * relative[0]).mul_(draws.chance(0.6) * draws.uniform(0, 18))
     collapsed = ramp(collapse_mm.minimum(fluid_mm) - depth_mm - 2, 6)
-    return collapsed.mul_(receded).mul_(1 - is_air)
+    return collapsed.mul_(receded).maximum(layer).mul_(1 - is_air * receded)
 
 
 def _sides(draws: Draws, probability: float, both: float) -> tuple[Tensor, Tensor]:

@@ -32,7 +32,7 @@ def ct_image(signal: Tensor, draws: Draws) -> Tensor:
     strength = draws.sometimes(0.07) * draws.log_uniform(0.03, 0.5) * ramp(draws.uniform(5, 40) - (up - metal[0]).abs())
     image.addcmul_(rays * (50 / (50 + far_mm)) + 2 * ramp(8 - far_mm) / draws.uniform(0.2, 1), strength)
     image.addcmul_(
-        draws.white(), draws.log_uniform(0.002, 0.02).lerp(draws.log_uniform(0.02, 0.15), draws.sometimes(0.1))
+        draws.white(), draws.log_uniform(0.002, 0.02).lerp(draws.log_uniform(0.015, 0.12), draws.sometimes(0.25))
     )
     # Saved through a lung window, or a soft-tissue one.
     windowed = draws.sometimes(0.025)

@@ -71,7 +71,10 @@ class Landmarks(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """`Maps` as channels (C, S, H, W) with voxels of about `SOURCE_MM`, and their landmarks."""
+    """`Maps` as channels (C, S, H, W) with voxels of about `SOURCE_MM`, and their landmarks.
+
+    The channels lie last in memory, which makes sampling faster.
+    """
 
     maps: Tensor
     landmarks: Landmarks
@@ -90,7 +93,7 @@ class Source:
         box = (slice(None), *bounding_box(body, AROUND_BODY)[1:])
         spacing_mm = [len(stack.voxels) * stack.spacing_mm[0] / len(density), *stack.pixel_mm(shape)]
         maps = _maps(*(volume[box].contiguous() for volume in (density, right, left, airway, body)))
-        return cls(torch.stack(list(maps)), _landmarks(maps, spacing_mm))
+        return cls(torch.stack(list(maps), -1).movedim(-1, 0), _landmarks(maps, spacing_mm))
 
 
 def _blur(volume: Tensor, sigma_mm: float) -> Tensor:

@@ -35,7 +35,7 @@ def _aorta(bodies: Bodies, draws: Draws) -> None:
     along = (-behind).clamp_(min=0).minimum(draws.uniform(45, 75))
     rise_mm = up - top_mm - 14 * torch.sin(along / 24)
     arch = length(torch.stack([rise_mm, behind + along, beside + along * draws.uniform(0.3, 0.7)]))
-    tube = ramp(radius_mm - descending.minimum(arch)).mul_(draws.sometimes(0.45)).mul_(ramp(up + half[0], 20))
+    tube = ramp(radius_mm - descending.minimum(arch)).mul_(draws.sometimes(0.7)).mul_(ramp(up + half[0], 20))
     # It takes the place of lung and fat, but not of bone or the airway.
     tube *= ramp(1.03 - maps.solid, 0.1).maximum(ramp(maps.depth_mm + 5)).mul_((1 - 4 * maps.airway).clamp_(min=0))
     blood = marks.blood_density.view(-1, 1, 1, 1).lerp(draws.uniform(1.03, 1.055), draws.chance(0.45))

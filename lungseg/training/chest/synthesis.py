@@ -1,16 +1,16 @@
 """The recipe of a batch of synthetic CT and MR volumes with their `chest` labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
-from torch import Tensor
 
 from lungseg.networks.chest import VOXEL_MM
 from lungseg.ops.intensity import mr_levels, normalise
 from lungseg.training.chest.contrast import ct_signal, mr_signal
 from lungseg.training.chest.disease import sicken
 from lungseg.training.chest.draws import Draws, ramp
+from lungseg.training.chest.examples import Examples, as_bytes
 from lungseg.training.chest.pleura import fill_pleura
 from lungseg.training.chest.pose import draw_pose, posed
 from lungseg.training.chest.scanner import ct_image, field_of_view, mr_image
@@ -20,27 +20,8 @@ from lungseg.training.chest.surroundings import surround
 CT_SHARE = 0.64
 
 
-@dataclass
-class Volumes:
-    """Normalised images with what the networks should make of them.
-
-    Attributes:
-        images: (B, S, H, W).
-        seen: (B, S, H, W) whether a voxel is in the field of view.
-        sign: (B, 1, 1, 1) 1 for CT and -1 for MR.
-        shares: (B, 5, S, H, W) the share of each voxel that each `chest` label takes.
-        pose: (B, 4) as `ChestNet` estimates it.
-    """
-
-    images: Tensor
-    seen: Tensor
-    sign: Tensor
-    shares: Tensor
-    pose: Tensor
-
-
 @torch.no_grad()
-def synthesise(sources: Sequence[Source], shape: Sequence[int] = (80, 80, 96)) -> Volumes:
+def synthesise(sources: Sequence[Source], shape: Sequence[int] = (80, 80, 96)) -> Examples:
     """A volume of `shape` from each of two or more sources, on their device, from torch's random stream."""
     draws = Draws(len(sources), tuple(shape), VOXEL_MM, sources[0].maps.device)
     cts = min(round(CT_SHARE * draws.count), draws.count - 1)
@@ -80,5 +61,4 @@ def synthesise(sources: Sequence[Source], shape: Sequence[int] = (80, 80, 96)) -
     others = (share * (1 - lungs_only) for share in (maps.airway, bodies.effusion, bodies.pneumothorax))
     shares = torch.stack([*sides, *others], 1).mul_(circle[:, None])
     shares /= shares.sum(1, keepdim=True).clamp_(min=1)
-    target = torch.cat([pose.roll.cos(), pose.roll.sin(), pose.upright, pose.scale.log()], 1).flatten(1)
-    return Volumes(images, seen, sign, shares, target)
+    return Examples(images, sign, seen, seen, as_bytes(shares), pose.scale.log().flatten(1))
