@@ -59,7 +59,7 @@ def test_distances_are_euclidean():
 
 @pytest.mark.parametrize("roll", [0.0, torch.pi])
 def test_fluid_sinks_and_air_rises_and_both_displace_lung(source, roll):
-    bodies, draws = bodies_of(source, 3, roll)
+    bodies, draws = bodies_of(source, 3, roll, count=40)
     before = bodies.lung
     fill_pleura(bodies, draws)
     density, rows = bodies.maps.fill * bodies.maps.solid, torch.arange(32.0)[:, None]
@@ -67,7 +67,6 @@ def test_fluid_sinks_and_air_rises_and_both_displace_lung(source, roll):
     assert 0.99 < density[fluid > 0.99].median() < 1.025 and density[air > 0.99].max() < 0.02
     assert (bodies.lung <= before).all() and bodies.lung.sum() < 0.9 * before.sum()
     torch.testing.assert_close((bodies.lung + fluid + air)[before > 0.999], before[before > 0.999], atol=0.01, rtol=0)
-    fluid = fluid[fluid.sum((1, 2, 3)) < 0.3 * before.sum((1, 2, 3))]  # not after a pneumonectomy
     assert (fluid * rows).sum() / fluid.sum() > (before * rows).sum() / before.sum() > (air * rows).sum() / air.sum()
 
 
