@@ -27,7 +27,8 @@ notebooks: .venv/.lungseg-dev
 weights: .venv/.lungseg-dev
 	OMP_NUM_THREADS=1 $(BIN)/python train.py experiment=chest data.root=$(CTS) data.labels=recipe/labels trainer.devices=2 out=runs/chest
 	$(BIN)/python recipe/sharpen.py $(CTS) $(FINE) runs/walls
-	$(BIN)/python train.py experiment=wall data.root=runs/walls init=runs/chest/model.pt out=runs/auto
+	$(BIN)/python train.py experiment=wall data.root=runs/walls init=runs/chest/model.pt out=runs/wall
+	$(BIN)/python train.py experiment=slices data.root=$(CTS) data.labels=recipe/labels init=runs/wall/model.pt out=runs/auto
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -29,6 +29,12 @@ def gaussian_blur(images: Tensor, sigma_px: float | Sequence[float], radius: int
     return blur_matrix(height, down, images, radius) @ images if down > 0 else images
 
 
+def blur_volumes(volumes: Tensor, sigma_px: float) -> Tensor:
+    """Blur float volumes (..., S, H, W) along all three axes."""
+    slices = blur_matrix(volumes.shape[-3], sigma_px, volumes)
+    return (slices @ gaussian_blur(volumes, sigma_px).flatten(-2)).view_as(volumes)
+
+
 def gradient_magnitude(images: Tensor) -> Tensor:
     """Middleton and Damper's section 8: forward differences after a 5x5 Gaussian with sigma 0.5."""
     smooth = gaussian_blur(images, 0.5, radius=2)

@@ -8,18 +8,19 @@ import torch
 from torch import Tensor, nn
 
 from lungseg.labels import CHEST
+from lungseg.ops.intensity import soft_tissue_window
 
 # The size of a voxel, in an adult.
 VOXEL_MM = 4.0
 # A label's share of a voxel is kept as a byte, in which this is the whole voxel.
 WHOLE = 255
-# On the scale of `ops.intensity.normalise`: the middle and half the width of CT's soft-tissue window, where fat,
-# fluid and muscle differ; and the top of its air window, where lung and free air differ.
-SOFT_LEVEL, SOFT_HALF_WIDTH, AIR_TOP = 1.02, 0.08, 0.3
+# The top of the air window, where lung and free air differ, on the scale of `ops.intensity.normalise`.
+AIR_TOP = 0.3
 # Of the background and each label.
 PRIOR_LOGITS = (2.0, 0.0, 0.0, -3.0, -2.0, -3.0)
 # The voxels of a block, and the numbers that `_views` makes of them.
 BLOCK, INPUTS = 8, 32
+WIDTHS, DEPTHS = (16, 48, 80, 112), (1, 1, 2, 1)
 
 
 class ChestNet(nn.Module):
@@ -33,9 +34,7 @@ class ChestNet(nn.Module):
         hidden: Units of the MLP.
     """
 
-    def __init__(
-        self, widths: Sequence[int] = (16, 48, 80, 112), depths: Sequence[int] = (1, 1, 2, 1), hidden: int = 64
-    ) -> None:
+    def __init__(self, widths: Sequence[int] = WIDTHS, depths: Sequence[int] = DEPTHS, hidden: int = 64) -> None:
         super().__init__()
         self.config: dict[str, Any] = {"widths": list(widths), "depths": list(depths), "hidden": hidden}
         self.multiple = 2 ** len(widths)
@@ -93,7 +92,7 @@ class ChestNet(nn.Module):
 def _views(images: Tensor, modality: Tensor) -> Tensor:
     """The whole range, CT's soft-tissue window, the air window and the modality. All are 0 where `modality` is."""
     seen = modality.abs()
-    soft = ((images - SOFT_LEVEL) / SOFT_HALF_WIDTH).clamp_(-1.6, 1.6).mul_(modality.clamp(min=0))
+    soft = soft_tissue_window(images, modality)
     air = (2 - images * (2 / AIR_TOP)).clamp_(min=0).mul_(seen)
     return torch.cat([images * seen, soft, air, modality], -1)
 

@@ -9,6 +9,9 @@ from lungseg.hounsfield import AIR_HU, WATER_HU
 CEILING = 2.5
 # Voxels that the levels of an MR scan are estimated from.
 SAMPLE = 100_000
+# The middle of CT's soft-tissue window, in which fat, fluid and muscle differ.
+SOFT_LEVEL = 1.02
+SOFT_HALF_WIDTH = 0.08
 
 
 def mr_levels(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -33,3 +36,8 @@ def levels(volume: Tensor, modality: str) -> tuple[Tensor | float, Tensor | floa
 def normalise(images: Tensor, air: Tensor | float, tissue: Tensor | float) -> Tensor:
     """Float images on the common scale, given the scan's `levels`."""
     return (images - air).div_(tissue).clamp_(0, CEILING)
+
+
+def soft_tissue_window(images: Tensor, modality: Tensor) -> Tensor:
+    """Normalised images through that window where `modality` is 1, for CT, and 0 elsewhere."""
+    return ((images - SOFT_LEVEL) / SOFT_HALF_WIDTH).clamp_(-1.6, 1.6).mul_(modality.clamp(min=0))

@@ -19,6 +19,8 @@ from lungseg.training.losses import Prediction
 from lungseg.training.module import initial_model
 from lungseg.training.slices import SliceBatch
 
+# The networks that label slices. A model need not have the second.
+OF_SLICES = ("coarse", "band")
 # Each channel's share of the loss: lung or not, right or left, upright or upside down.
 SHARES = (1.0, 0.15, 0.02)
 # Extra weight of dense disease, which covers few pixels and is the most often missed.
@@ -31,16 +33,20 @@ class AutoModule(EdgeScoringModule):
     """Trains "coarse" and "band" on the batches of a `SliceData`, from `config.init` or from nothing.
 
     The model that it saves has no 3D network, so they label volumes too.
+
+    Args:
+        anew: The networks are built afresh, whatever `config.init` holds, for a checkpoint to fill.
     """
 
-    def __init__(self, config: TrainConfig) -> None:
+    def __init__(self, config: TrainConfig, anew: bool = False) -> None:
         if config.method in BUILT_IN:  # else a user's subclass of it
             config = config.changed({"method": "auto"})
-        model = initial_model(config)
-        if model is None:
-            model = Model("auto", nn.ModuleDict({"coarse": CoarseNet(), "band": WindowMLP(hidden=32, extras=2)}))
-        others = {name: network for name, network in model.networks.items() if name not in ("volume", "wall")}
-        super().__init__(config, replace(model, networks=nn.ModuleDict(others)), ["coarse", "band"])
+        start = None if anew else initial_model(config)
+        model = start or Model("auto", nn.ModuleDict({"coarse": CoarseNet()}))
+        networks = {name: network for name, network in model.networks.items() if name not in ("volume", "wall")}
+        networks.setdefault("band", WindowMLP(hidden=32, extras=2))
+        super().__init__(config, replace(model, networks=nn.ModuleDict(networks)), OF_SLICES)
+        self.starts_trained = start is not None
 
     def forward(self, images: Tensor, sign: Tensor | float = 1.0, seen: Tensor | None = None) -> Tensor:
         """The coarse logits (B, 3, H, W) of normalised 4 mm slices (B, H, W). `sign` is 1 for CT and -1 for MR."""
@@ -56,7 +62,7 @@ class AutoModule(EdgeScoringModule):
 
 
 def slice_predictions(networks: nn.ModuleDict, batch: SliceBatch, pixels: int) -> dict[str, Prediction]:
-    """Those of "coarse", and of "band" at so many `pixels`."""
+    """Those of "coarse", and at so many `pixels` those of "band", if there is one."""
     slices, counted = batch.slices, batch.counted.float()
     logits = networks["coarse"](channels(slices.coarse, slices.sign) * slices.seen[:, None])
     lung = slices.lungs.sum(1)
@@ -68,6 +74,8 @@ def slice_predictions(networks: nn.ModuleDict, batch: SliceBatch, pixels: int) -
         inside,
     ]
     coarse = Prediction(logits, torch.stack(targets, 1), torch.stack(weights, 1), SHARES)
+    if "band" not in networks:
+        return {"coarse": coarse}
     band = _band(networks["band"], batch, logits[: len(slices.fine), 0].detach().to(lung.dtype), pixels)
     return {"coarse": coarse, "band": band}
 

@@ -19,9 +19,10 @@ def from_format_1(record: dict[str, Any]) -> dict[str, Any]:
         settings["model.widths"] = [16, 32, 64, 128]
     ignored = _SNAKE_ONLY if settings["method"] == "auto" else _MLP_ONLY if kind == "unet" else ()
     settings = {key: value for key, value in settings.items() if not key.startswith(ignored)}
-    # `init=shipped` then meant the slice networks, and the run goes on with those.
-    tuned = settings["method"] == "auto" and settings["init"] == "shipped"
-    implied = {f"{key}._target_": target for key, target in TRAINABLE["auto"].items()} if tuned else {}
+    # `init=shipped` then meant other slice networks than today's, and the checkpoint holds all of them.
+    implied: dict[str, Any] = {}
+    if settings["method"] == "auto" and settings["init"] == "shipped":
+        implied = {f"{key}._target_": target for key, target in TRAINABLE["auto"].items()} | {"module.anew": True}
     return {
         "settings": settings | implied,
         "implied": implied,

@@ -62,6 +62,8 @@ class LungModule(pl.LightningModule):
         self.config, self.model = config, model
         self.networks = nn.ModuleDict({name: model.networks[name] for name in trained}).train()
         self.losses = nn.ModuleDict({name: self.new_loss(name) for name in trained})
+        # Whether the scores before training mean anything, and so are compared with those after it.
+        self.starts_trained = config.init is not None
         self.validated_step: int | None = None
         self._total_steps = math.inf
         self._case_dice: dict[str, dict[str, float]] = {}
@@ -119,7 +121,9 @@ class LungModule(pl.LightningModule):
         losses = self.batch_losses(batch)
         total = torch.stack(list(losses.values())).sum()
         parts = {f"loss/{name}": loss for name, loss in losses.items()} if len(losses) > 1 else {}
-        self.log_dict({"loss/train": total, **parts}, batch_size=1)
+        # Logging costs as much as a small network's step, so it is left to the steps that loggers record.
+        if (self.global_step + 1) % max(self.trainer.log_every_n_steps, 1) == 0 or self.trainer.is_last_batch:  # type: ignore[attr-defined]
+            self.log_dict({"loss/train": total, **parts}, batch_size=1)
         return total
 
     def on_train_epoch_end(self) -> None:

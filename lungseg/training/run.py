@@ -97,7 +97,7 @@ def fit(config: TrainConfig, training: Sequence[Case], validation: Sequence[Case
         data.check()
         _log_settings(trainer, without(record["settings"], INCIDENTAL))
 
-        before = _validate(trainer, module, data) if config.init else None
+        before = _validate(trainer, module, data) if module.starts_trained else None
         trainer.fit(module, datamodule=data, ckpt_path=out / LAST if resumes else None)
         is_scored = module.validated_step == trainer.global_step and DICE in trainer.callback_metrics
         after = _scores(trainer) if is_scored else _validate(trainer, module, data)

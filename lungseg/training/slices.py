@@ -24,7 +24,7 @@ CROP = 96
 
 @dataclass
 class SliceBatch:
-    """Slices, and which of their coarse pixels (B, H, W) count in the loss."""
+    """Slices, and how much each of their coarse pixels (B, H, W) counts in the loss."""
 
     slices: Slices
     counted: Tensor
@@ -68,7 +68,7 @@ def real_slices(case: Item, config: TrainConfig, device: torch.device) -> SliceB
         view = viewed(volume, plane)
         lung = view[1] + view[2]
         wanted = min(len(lung), max(1, round(PLANE_SHARES[plane] * config.trainer.slices)))
-        picks = torch.multinomial(lung.sum((1, 2)).clamp(max=200) + 25, wanted)
+        picks = torch.multinomial(slice_odds(lung.sum((1, 2))), wanted)
         (top, bottom), (first, last) = _crop(lung.sum((0, 2))), _crop(lung.sum((0, 1)))
         parts.append(view[:, picks, top:bottom, first:last].transpose(0, 1))
         planes += [max(plane, case["plane"])] * wanted
@@ -92,6 +92,11 @@ def real_slices(case: Item, config: TrainConfig, device: torch.device) -> SliceB
         disease=torch.zeros_like(batch[:, 0]),
     )
     return SliceBatch(slices, batch[:, 4] > 0)
+
+
+def slice_odds(lung_pixels: Tensor) -> Tensor:
+    """How often slices with so much lung are drawn. Those with none are needed too."""
+    return lung_pixels.clamp(max=200) + 25
 
 
 def _varied_contrast(images: Tensor) -> Tensor:

@@ -12,21 +12,23 @@ from lungseg.devices import CPU
 from lungseg.errors import SettingError
 from lungseg.methods.auto.estimate import is_volume
 from lungseg.stack import Stack, orient
-from lungseg.training.auto import slice_predictions
+from lungseg.training.auto import OF_SLICES, slice_predictions
 from lungseg.training.cases import Labelled
 from lungseg.training.chest.crops import coarse_case, real_crops
 from lungseg.training.chest.examples import Examples
+from lungseg.training.chest.module import VolumeModule
 from lungseg.training.chest.objective import chest_loss
 from lungseg.training.chest.walls import Windows, block_centres, real_windows
 from lungseg.training.config import TrainConfig
 from lungseg.training.data import Item, LungData, seed_streams
-from lungseg.training.edges import EdgeScoringModule
 from lungseg.training.losses import Prediction
 from lungseg.training.module import initial_model
 from lungseg.training.slices import SliceBatch, real_slices, sliced_case
 
-# The networks that volumes teach, and those that single and widely spaced slices teach.
-OF_VOLUMES, OF_SLICES = ("volume", "wall"), ("coarse", "band")
+# The networks that volumes teach.
+OF_VOLUMES = ("volume", "wall")
+# The layers of the 3D network that place the boundary: the two finest levels of its decoder, and its head.
+LAST_LAYERS = ("up.0.", "up.1.", "decode.0.", "decode.1.", "hidden.", "classes.")
 # The window MLP learns from this many blocks of each CT, and this many voxels of each block.
 BLOCKS, WINDOWS = 40, 600
 
@@ -90,18 +92,19 @@ class TuningData(LungData):
         return batch
 
 
-class TuningModule(EdgeScoringModule):
-    """Adapts the model `config.init` to the batches of a `TuningData`."""
+class TuningModule(VolumeModule):
+    """Adapts the model `config.init` to the batches of a `TuningData`.
 
-    def __init__(self, config: TrainConfig) -> None:
+    Args:
+        all_layers: The whole 3D network learns, which takes over twice as long as its last layers alone.
+    """
+
+    def __init__(self, config: TrainConfig, all_layers: bool = False) -> None:
         model = initial_model(config)
         if model is None or "volume" not in model.networks:
             raise SettingError(f"{type(self).__name__} needs init=shipped, or another model with a 3D network")
         super().__init__(config, model, [name for name in (*OF_VOLUMES, *OF_SLICES) if name in model.networks])
-
-    def forward(self, images: Tensor, sign: Tensor | float = 1.0) -> Tensor:
-        """Logits (B, 6, D, H, W) of normalised 4 mm volumes (B, D, H, W). `sign` is 1 for CT and -1 for MR."""
-        return self.networks["volume"](images, sign, torch.ones_like(images))[0]
+        self.all_layers = all_layers
 
     def setup(self, stage: str) -> None:
         """Several processes can train together only if every weight that learns has a gradient in every step."""
@@ -110,7 +113,9 @@ class TuningModule(EdgeScoringModule):
             for name, network in self.networks.items():
                 part = {"volume": "volumes", "wall": "walls"}.get(name, "slices")
                 network.requires_grad_(bool(data.taught[part]))
-            self.networks["volume"].size.requires_grad_(False)
+            for name, weights in self.networks["volume"].named_parameters():
+                if name.startswith("size.") or not (self.all_layers or name.startswith(LAST_LAYERS)):
+                    weights.requires_grad_(False)
 
     def on_train_epoch_start(self) -> None:
         # A batch comes from few scans, so batch normalisation keeps its stored statistics.

@@ -11,10 +11,12 @@ from torch.nn import functional as F
 from lungseg import Segmenter
 from lungseg.io.model_file import load_model
 from lungseg.methods.auto.pose import roll_of
+from lungseg.methods.auto.votes import viewed
 from lungseg.networks.chest import WHOLE, ChestNet
 from lungseg.phantom import thorax
 from lungseg.stack import Stack, orient
 from lungseg.training.chest import objective
+from lungseg.training.chest.cuts import _cut
 from lungseg.training.chest.disease import sicken
 from lungseg.training.chest.draws import Draws
 from lungseg.training.chest.examples import Examples, as_bytes
@@ -97,6 +99,23 @@ def test_mirrored_or_not_the_left_lung_mostly_lies_to_the_left(source):
     assert sum(0 < abs(roll) < 0.9 for roll in rolls) >= 4 and sum(abs(roll) > 2.5 for roll in rolls) <= 1
 
 
+@pytest.mark.parametrize("plane", [0, 1, 2])
+def test_a_cut_is_a_slice_as_the_slice_network_is_shown_it_in_use(plane):
+    images, everywhere = torch.rand(1, 8, 12, 16), torch.ones(1, 8, 12, 16, dtype=torch.bool)
+    volume = Examples(images, torch.ones(1, 1, 1, 1), everywhere, everywhere, as_bytes(images.expand(1, 5, -1, -1, -1)))
+    (cut,) = _cut(volume, plane, upside_down=False)
+    assert any(torch.equal(cut[0], each) for each in viewed(images[0], plane))
+    torch.testing.assert_close(cut[3] / WHOLE, cut[0], atol=0.002, rtol=0)
+
+
+def test_small_masses_weigh_more_on_both_sides_of_the_pleura(source):
+    bodies, draws = bodies_of(source, 1)
+    sicken(bodies, torch.zeros_like(bodies.lesion), draws)
+    heavy = bodies.emphasis > 2
+    assert bodies.lesion[heavy & (bodies.lung > 0.9)].mean() > 0.6 and (bodies.lung[heavy] < 0.1).any()
+    assert heavy.sum() < 0.05 * bodies.lung.sum()
+
+
 def test_labels_of_the_lungs_alone_leave_the_other_classes_free():
     network, everywhere = ChestNet((4, 4), (1, 1)), torch.ones(1, 16, 16, 16, dtype=torch.bool)
     no_lung = torch.zeros(1, 2, 16, 16, 16, dtype=torch.uint8)
@@ -119,7 +138,7 @@ def test_the_loss_of_sampled_blocks_is_that_of_all_on_average(source, monkeypatc
         assert float(sampled) == pytest.approx(float(chest_loss(network, examples)), rel=0.02)
 
 
-def test_chest_then_wall_then_fine_tuning_give_a_model_that_segments(configure, ct_cases):
+def test_chest_wall_slices_and_fine_tuning_in_turn_give_a_model_that_segments(configure, ct_cases):
     root = {"data.root": str(ct_cases), "data.augment": True}
     chest = configure(root | TINY, "chest", "chest")
     train(chest)
@@ -127,14 +146,20 @@ def test_chest_then_wall_then_fine_tuning_give_a_model_that_segments(configure, 
         root | {"init": f"{chest.out}/model.pt", "datamodule.blocks": 2, "trainer.max_epochs": 1}, "wall", "wall"
     )
     train(wall)
-    tuned = configure(root | {"init": f"{wall.out}/model.pt", "trainer.max_epochs": 1}, "finetune", "tuned")
+    few = {"volumes": 4, "shape": [16, 16, 24], "heads": 0, "limbs": 0}
+    cuts = configure(
+        root | {"init": f"{wall.out}/model.pt", "datamodule": few, "trainer.max_epochs": 1}, "slices", "slices"
+    )
+    train(cuts)
+    tuned = configure(root | {"init": f"{cuts.out}/model.pt", "trainer.max_epochs": 1}, "finetune", "tuned")
     train(tuned)
 
     first, second, third = (weights(config) for config in (chest, wall, tuned))
-    assert set(load_model(Path(tuned.out, "model.pt")).networks) == {"volume", "wall", "coarse", "band"}
+    assert set(load_model(Path(tuned.out, "model.pt")).networks) == {"volume", "wall", "coarse"}
     assert torch.equal(first["volume.classes.weight"], second["volume.classes.weight"])
     for name in ("volume.classes.weight", "wall.hidden.weight"):
         assert not torch.equal(second[name], third[name])
-    assert torch.equal(first["coarse.head.weight"], third["coarse.head.weight"])  # no case is a single slice
+    assert not torch.equal(first["coarse.head.weight"], third["coarse.head.weight"])
+    assert torch.equal(weights(cuts)["coarse.head.weight"], third["coarse.head.weight"])  # no case is a single slice
     scan = thorax((48, 48, 12)).scan
     assert Segmenter(weights=Path(tuned.out, "model.pt"))(scan).probability.shape == scan.grid.shape

@@ -50,8 +50,8 @@ def test_fine_tuning_learns_a_new_habit_and_says_so(configure, tmp_path, capsys)
 @pytest.mark.parametrize(
     ("shape", "taught"),
     [
-        ((48, 48, 1), ("coarse.head.weight", "coarse.bottom.0.weight", "band.hidden.weight")),
-        ((48, 48, 16), ("volume.classes.weight", "volume.encode.0.0.0.weight")),
+        ((48, 48, 1), ("coarse.head.weight", "coarse.bottom.0.weight")),
+        ((48, 48, 16), ("volume.classes.weight", "volume.decode.0.0.0.weight")),
     ],
 )
 def test_cases_teach_their_own_networks_and_the_others_are_carried(configure, tmp_path, shape, taught):
@@ -74,7 +74,7 @@ def test_cases_teach_their_own_networks_and_the_others_are_carried(configure, tm
 
 def test_a_run_of_format_1_goes_on_with_the_slice_networks(configure, tmp_path):
     changes = {"data.root": str(write_cases(tmp_path / "cases", "mr", 2, (48, 48, 10))), "trainer.max_epochs": 1}
-    targets = {f"{key}._target_": target for key, target in TRAINABLE["auto"].items()}
+    targets = {f"{key}._target_": target for key, target in TRAINABLE["auto"].items()} | {"module.anew": True}
     train(first := configure(changes | targets, "finetune"))
     checkpoint = torch.load(last := Path(first.out, "last.ckpt"), weights_only=True)
     facts = {key: value for key, value in checkpoint["lungseg"]["settings"].items() if key not in targets}

@@ -21,8 +21,7 @@ def slicewise_outlines(
     stack: Stack, model: Model, planes: int, tissue_penalty: float, stray_share: float, nearest_side: bool, band: float
 ) -> tuple[Contours, Tensor]:
     """The outlines, and the logits of lung that they follow. The arguments after `model` are `AutoSettings`."""
-    views, mlp = Views.of(stack), model.networks["band"]
-    assert isinstance(mlp, WindowMLP)
+    views, mlp = Views.of(stack), getattr(model.networks, "band", None)
     with stage("network"):
         logits, box = coarse_logits(model.networks["coarse"], views, planes)
     lung, right = logits[:, *box]
@@ -33,7 +32,7 @@ def slicewise_outlines(
 
     height, width = views.fine.shape[1:]
     lung = resize(resize_slices(logits[0], len(views.fine)), (height, width))
-    if band:
+    if band and isinstance(mlp, WindowMLP):
         with stage("window MLP"):
             correct_band(mlp, views.fine, lung, views.sign, band)
     return _outlines(stack, lung, logits[1]), lung

@@ -20,6 +20,7 @@ class Bodies:
         gravity: The direction in which fluid settles.
         effusion, pneumothorax: The share of each voxel that they take.
         lesion: How opaque the painted disease of the lung is.
+        emphasis: What each voxel weighs in the loss, beyond the 1 that all do.
     """
 
     sources: list[Source]
@@ -30,6 +31,7 @@ class Bodies:
     effusion: Tensor
     pneumothorax: Tensor
     lesion: Tensor
+    emphasis: Tensor
 
     @property
     def lung(self) -> Tensor:
@@ -49,6 +51,10 @@ class Bodies:
         rest = 1 - share
         for volume in (self.maps.right, self.maps.left, self.effusion, self.pneumothorax, self.lesion):
             volume.mul_(rest)
+
+    def emphasise(self, weight: Tensor) -> None:
+        """Make something small count in the loss. `weight` must cover both sides of its surface, or that shifts."""
+        self.emphasis.clamp_(min=weight)
 
     def ball(self, centre: Tensor, radius_mm: Tensor, draws: Draws, roughness: Tensor | float = 0.0) -> Tensor:
         """How deep each voxel lies in a random ellipsoid. `roughness` is a share of the radius."""

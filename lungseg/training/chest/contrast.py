@@ -5,7 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from lungseg.edges.filters import blur_matrix
+from lungseg.edges.filters import blur_volumes
 from lungseg.training.chest.draws import Draws, constant, ramp
 from lungseg.training.chest.sources import Maps
 from lungseg.training.synthesis.contrast import KNOTS
@@ -71,10 +71,6 @@ def mr_signal(maps: Maps, body: Tensor, lesion: Tensor, effusion: Tensor, draws:
 
 def _in_phase(fill: Tensor, draws: Draws) -> Tensor:
     """The share of their signal that volumes (B, S, H, W) keep. Air distorts the field, which dephases what is near."""
-    air = 1 - fill
-    for axis in (1, 2, 3):
-        air = (air.movedim(axis, -1) @ blur_matrix(air.shape[axis], DEPHASING_MM / draws.voxel_mm, air).T).movedim(
-            -1, axis
-        )
+    air = blur_volumes(1 - fill, DEPHASING_MM / draws.voxel_mm)
     # Lung has lost its own signal already.
     return 1 - air.mul_(2).clamp_(max=1).mul_(fill).mul_(draws.uniform(0, 0.7))

@@ -35,10 +35,14 @@ def real_crops(cases: Sequence[Item], shape: Sequence[int], augment: bool, devic
     """A random crop of each `coarse_case`."""
     crops = torch.stack([_cropped(case["layers"], shape) for case in cases]).to(device)
     sign, images = crops.new_tensor([case["sign"] for case in cases]).view(-1, 1, 1, 1), crops[:, 0]
-    if augment:  # Hounsfield units do not vary, but MR's gain and gamma do
-        gain, gamma = (torch.randn((2, *sign.shape), device=device) * 0.1 * (sign < 0)).exp()
-        images = gain * images**gamma
+    images = varied_contrast(images, sign) if augment else images
     return Examples(images, sign, crops[:, 4] > 0, crops[:, 3] > 0, as_bytes(crops[:, 1:3]))
+
+
+def varied_contrast(images: Tensor, sign: Tensor) -> Tensor:
+    """A random gain and gamma for each MR image. Hounsfield units do not vary."""
+    gain, gamma = (torch.randn((2, *sign.shape), device=sign.device) * 0.1 * (sign < 0)).exp()
+    return gain * images**gamma
 
 
 def _cropped(layers: Tensor, size: Sequence[int]) -> Tensor:

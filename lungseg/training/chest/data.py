@@ -64,16 +64,26 @@ class ChestData(LungData):
         seed_streams(self.seed(epoch, self.rank, 3), self.device)
         made_up = sum(self.lungless)
         odds = torch.tensor([1 / len(self.train)] * len(self.train) + [LUNGLESS_SHARE / max(made_up, 1)] * made_up)
-        at_once = max(self.volumes, 3)
         self.painted: list[Examples] = []
         while len(self.painted) * self.showings < self.config.trainer.steps_per_epoch * self.volumes:
-            batch = synthesise([self.sources[n] for n in odds.multinomial(at_once, True).tolist()], self.shape)
-            self.painted += [batch[n] for n in range(at_once)]
+            batch = self.paint([self.sources[n] for n in odds.multinomial(self.painted_at_once, True).tolist()])
+            self.painted += [batch[n] for n in range(self.painted_at_once)]
         self.order = torch.cat([torch.randperm(len(self.painted)) for _ in range(self.showings)]).tolist()
 
-    def batch(self, epoch: int, step: int, device: torch.device) -> Examples:
-        chosen = self.order[step * self.volumes : (step + 1) * self.volumes]
-        return Examples.join([self.painted[n].moved() for n in chosen])
+    @property
+    def painted_at_once(self) -> int:
+        """At least one of them is MR and one CT, so this also sets the share of each."""
+        return max(self.volumes, 3)
+
+    def paint(self, sources: Sequence[Source]) -> Examples:
+        return synthesise(sources, self.shape)
+
+    def shown(self, step: int) -> list[Examples]:
+        """The volumes of one step."""
+        return [self.painted[n] for n in self.order[step * self.volumes : (step + 1) * self.volumes]]
+
+    def batch(self, epoch: int, step: int, device: torch.device) -> Any:
+        return Examples.join([volume.moved() for volume in self.shown(step)])
 
 
 class WallData(LungData):

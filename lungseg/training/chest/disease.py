@@ -7,6 +7,9 @@ from lungseg.training.chest.body import Bodies, dot, length, vectors
 from lungseg.training.chest.draws import Draws, ramp
 from lungseg.training.chest.pleura import cavity
 
+# A mass weighs this over its radius in the loss, so that small ones are learnt too.
+EMPHASIS_MM = 75.0
+
 
 def sicken(bodies: Bodies, collapsed: Tensor, draws: Draws) -> None:
     """Paint diffuse disease, consolidation and masses, and the lung that is `collapsed` beside an effusion."""
@@ -33,16 +36,18 @@ def sicken(bodies: Bodies, collapsed: Tensor, draws: Draws) -> None:
     dense *= 1 - bronchograms
     density = _tissue(draws) + medium * draws.uniform(0, 0.012)
     at_pleura, in_lung = bodies.landmarks.at_pleura, bodies.landmarks.in_lung
-    for probability, points, is_small in (
-        (0.35, at_pleura, False),
-        (0.3, in_lung, False),
-        *[(0.6, at_pleura, True)] * 3,
+    for probability, points, radii_mm in (
+        (0.12, at_pleura, (30, 60)),
+        (0.1, in_lung, (30, 60)),
+        (0.25, in_lung, (5, 36)),
+        (0.45, at_pleura, (15, 32)),
+        *[(0.6, at_pleura, (6, 18))] * 3,
     ):
-        radius_mm = draws.uniform(5, 36).lerp(draws.uniform(30, 62), draws.sometimes(0.3))
-        radius_mm = draws.uniform(7, 18) if is_small else radius_mm
+        radius_mm, present = draws.uniform(*radii_mm), draws.sometimes(probability)
         rough = coarse * draws.uniform(0, 0.15) + medium * draws.uniform(0, 0.16) + fine * draws.uniform(0, 0.05)
-        depth_mm = bodies.ball(draws.pick(points), radius_mm, draws, rough)
-        mass = ramp(depth_mm, draws.log_uniform(4, 9)).mul_(draws.sometimes(probability))
+        depth_mm = bodies.ball(draws.pick(points), radius_mm, draws, rough.mul_(draws.chance(0.75)))
+        mass = ramp(depth_mm, draws.log_uniform(4, 9)).mul_(present)
+        bodies.emphasise(ramp(depth_mm + 3).mul_(present * (EMPHASIS_MM / radius_mm - 1).clamp_(max=6)))
         core = ramp(depth_mm - radius_mm * draws.uniform(0.3, 0.7), 6)
         necrosis = core * (draws.sometimes(0.25) * draws.uniform(0, 0.025))
         density.lerp_(_tissue(draws) + fine * draws.uniform(0, 0.008) - necrosis, mass)

@@ -19,7 +19,7 @@ class Examples:
     images: (B, D, H, W), normalised.
     sign: (B, 1, 1, 1) 1 for CT and -1 for MR.
     seen: (B, D, H, W) whether a voxel is in the field of view.
-    counted: (B, D, H, W) whether it counts in the loss.
+    weights: (B, D, H, W) how many times it counts in the loss.
     shares: (B, C, D, H, W) bytes for the share of each voxel that each label takes: all five of `chest`, or only
         the two lungs.
     size: (B, 1) the body's, as `ChestNet` estimates it, if it is known.
@@ -28,7 +28,7 @@ class Examples:
     images: Tensor
     sign: Tensor
     seen: Tensor
-    counted: Tensor
+    weights: Tensor
     shares: Tensor
     size: Tensor | None = None
 
@@ -44,12 +44,12 @@ class Examples:
         """Shifted by a few voxels, so that other voxels share a block, and sometimes mirrored."""
         shifts = torch.randint(-SHIFT_VOXELS, SHIFT_VOXELS + 1, (3,)).tolist()
         padding = [amount for shift in shifts for amount in (shift, -shift)]
-        volumes = [F.pad(volume, padding) for volume in (self.images, self.seen, self.counted, self.shares)]
+        volumes = [F.pad(volume, padding) for volume in (self.images, self.seen, self.weights, self.shares)]
         if torch.rand(()) < MIRRORED_SHARE:
             volumes = [volume.flip(-1) for volume in volumes]
             volumes[3][:, :2] = volumes[3][:, :2].flip(1)
-        images, seen, counted, shares = volumes
-        return Examples(images, self.sign, seen, counted, shares, self.size)
+        images, seen, weights, shares = volumes
+        return Examples(images, self.sign, seen, weights, shares, self.size)
 
 
 def as_bytes(shares: Tensor) -> Tensor:

@@ -10,9 +10,10 @@ from lungseg.io.model_file import SHIPPED, load_model
 from lungseg.labels import CHEST
 from lungseg.methods.auto.wall import EXTRAS
 from lungseg.methods.base import SLICE_MODEL
-from lungseg.networks.chest import ChestNet
+from lungseg.networks.chest import DEPTHS, WIDTHS, ChestNet
 from lungseg.networks.mlp import WindowMLP
 from lungseg.networks.model import Model
+from lungseg.training.auto import OF_SLICES
 from lungseg.training.chest.examples import Examples
 from lungseg.training.chest.objective import chest_loss
 from lungseg.training.chest.walls import WINDOW, Windows
@@ -25,17 +26,28 @@ from lungseg.training.module import initial_model
 NORMALISED_SHARE = 0.4
 
 
-def _chest_model(config: TrainConfig) -> Model | None:
+def chest_model(config: TrainConfig, part: str) -> Model:
+    """The model `config.init`, to which this `part` is added."""
     model = initial_model(config)
-    if model and "volume" not in model.networks:
+    if model is None:
+        raise ModelError(f"{part} is added to a chest model; give init=MODEL")
+    if "volume" not in model.networks:
         raise ModelError(f"{config.init}: it has no 3D network; give init a model of experiment=chest")
     return model
 
 
-class ChestModule(EdgeScoringModule):
+class VolumeModule(EdgeScoringModule):
+    """The base of the modules that train the network "volume"."""
+
+    def forward(self, images: Tensor, sign: Tensor | float = 1.0) -> Tensor:
+        """Logits (B, 6, D, H, W) of normalised 4 mm volumes (B, D, H, W). `sign` is 1 for CT and -1 for MR."""
+        return self.networks["volume"](images, sign, torch.ones_like(images))[0]
+
+
+class ChestModule(VolumeModule):
     """Trains the network "volume" on the batches of a `ChestData`, from `config.init` or from nothing.
 
-    A new model takes its networks for single slices from the shipped one.
+    A new model takes its network for single slices from the shipped one.
 
     Args:
         widths, depths: Those of a new network; see `ChestNet`.
@@ -43,19 +55,13 @@ class ChestModule(EdgeScoringModule):
 
     label_set = CHEST.name
 
-    def __init__(
-        self, config: TrainConfig, widths: Sequence[int] = (16, 48, 80, 112), depths: Sequence[int] = (1, 1, 2, 1)
-    ) -> None:
-        model = _chest_model(config)
-        if model is None:
-            shipped = load_model(SHIPPED / SLICE_MODEL).networks
-            networks = {"volume": ChestNet(widths, depths), "coarse": shipped["coarse"], "band": shipped["band"]}
-            model = Model("auto", nn.ModuleDict(networks))
+    def __init__(self, config: TrainConfig, widths: Sequence[int] = WIDTHS, depths: Sequence[int] = DEPTHS) -> None:
+        model = load_model(SHIPPED / SLICE_MODEL) if config.init is None else chest_model(config, "further training")
+        if config.init is None:
+            slices = {name: network for name, network in model.networks.items() if name in OF_SLICES}
+            networks = nn.ModuleDict({"volume": ChestNet(widths, depths), **slices})
+            model = Model("auto", networks, settings=model.settings)
         super().__init__(config, model, ["volume"])
-
-    def forward(self, images: Tensor, sign: Tensor | float = 1.0) -> Tensor:
-        """Logits (B, 6, D, H, W) of normalised 4 mm volumes (B, D, H, W). `sign` is 1 for CT and -1 for MR."""
-        return self.networks["volume"](images, sign, torch.ones_like(images))[0]
 
     def unused_settings(self) -> dict[str, str]:
         unused = dict.fromkeys(("trainer.batch_size", "trainer.slices"), "datamodule.volumes sets a step's size")
@@ -75,11 +81,10 @@ class WallModule(EdgeScoringModule):
     label_set = CHEST.name
 
     def __init__(self, config: TrainConfig, hidden: int = 32) -> None:
-        model = _chest_model(config)
-        if model is None:
-            raise ModelError("the window MLP is added to a chest model; give init=MODEL")
+        model = chest_model(config, "the window MLP")
         model.networks["wall"] = WindowMLP(WINDOW, hidden, xy=False, extras=EXTRAS)
         super().__init__(config, model, ["wall"])
+        self.starts_trained = False
 
     def forward(self, windows: Tensor) -> Tensor:
         """The logits of lung (n, 1), from `wall_inputs`."""

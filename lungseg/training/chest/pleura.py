@@ -31,6 +31,10 @@ def fill_pleura(bodies: Bodies, draws: Draws) -> Tensor:
     lowness = dependent - relative[0] * draws.uniform(0.0, 0.5) + lumps * draws.sometimes(0.2) * draws.uniform(0, 0.45)
     level = bodies.by_side(*(1.0 - 1.6 * draws.uniform() ** 1.5 for _ in range(2)))
     fluid_mm = (lowness - level).mul_(half[1] * draws.log_uniform(0.3, 3.5))
+    # A small effusion is a thin crescent along the back.
+    is_thin, thickest_mm = draws.chance(0.35), draws.uniform(5, 22)
+    crescent_mm = (lowness - draws.uniform(0.3, 0.75)).mul_(draws.uniform(1.5, 4)).tanh_().mul_(thickest_mm)
+    fluid_mm.lerp_(crescent_mm, is_thin)
     # After a pneumonectomy, fluid takes the whole space.
     fluid_mm += bodies.by_side(*(200 * side for side in _sides(draws, 0.07, both=0.0)))
     highness = relative[0] * draws.uniform(0, 0.8) - dependent + relative[2] * draws.normal(0.3) + lumps * 0.1
@@ -40,8 +44,11 @@ def fill_pleura(bodies: Bodies, draws: Draws) -> Tensor:
         for layer, sides in ((fluid_mm, wet), (air_mm, dry))
     )
 
-    # Airless lung can take the very shape of an effusion. Then only its density tells them apart.
-    airless = draws.chance(0.45)
+    bodies.emphasise(
+        ramp(fluid_mm - 1).mul_(ramp(fluid_mm + 4 - maps.depth_mm)).mul_(ramp(maps.depth_mm + 5)) * is_thin * 2
+    )
+    # Airless lung can take the very shape of a deep effusion. Then only its density tells them apart.
+    airless = draws.chance(0.45) * (1 - is_thin)
     layer = ramp(fluid_mm - maps.depth_mm).mul_(ramp(fluid_mm - 2)).mul_(airless)
     fluid_mm = fluid_mm.lerp_(torch.full_like(airless, NO_LAYER_MM), airless)
     wet = wet[0] * (1 - airless), wet[1] * (1 - airless)
@@ -77,6 +84,7 @@ def fill_pleura(bodies: Bodies, draws: Draws) -> Tensor:
         side.mul_(1 - gone)
 
     collapse_mm = (draws.field(35) * 0.6 + 0.7 - 0.6 * relative[0]).mul_(draws.chance(0.6) * draws.uniform(0, 18))
+    collapse_mm *= 1 - 0.7 * is_thin
     collapsed = ramp(collapse_mm.minimum(fluid_mm) - depth_mm - 2, 6)
     return collapsed.mul_(receded).maximum(layer).mul_(1 - is_air * receded)
 

@@ -60,7 +60,7 @@ def posed(sources: Sequence[Source], pose: Pose, draws: Draws) -> tuple[Bodies, 
         volume.mul_(in_plane)
     _extend(maps, place, marks, draws)
     gravity = torch.stack([torch.zeros_like(cos), cos, -sin * mirror])
-    painted = (torch.zeros_like(maps.fill) for _ in range(3))
+    painted = (torch.zeros_like(maps.fill) for _ in range(4))
     return Bodies(list(sources), maps, place, marks, gravity, *painted), within[0] | (draws.chance(0.6) > 0), in_plane
 
 
@@ -83,7 +83,7 @@ def _extend(maps: Maps, place: Tensor, marks: Landmarks, draws: Draws) -> None:
 
 
 def _warp(place: Tensor, marks: Landmarks, draws: Draws) -> None:
-    """Vary the build, the height of each diaphragm, and the size and place of the heart."""
+    """Vary the build, the height of each diaphragm, the size and place of the heart, and the aorta's course."""
     for scale_mm, most_mm in ((150, 11.0), (50, 3.2)):
         size = draws.uniform(0, most_mm)
         for axis in place:
@@ -105,3 +105,8 @@ def _warp(place: Tensor, marks: Landmarks, draws: Draws) -> None:
     offset, weight = near(heart, (70.0, 55.0, 65.0))
     place.addcmul_(offset.mul_(weight), draws.sometimes(0.4) * draws.uniform(-0.55, 0.15))
     place[2].addcmul_(near(middle, (110.0, 60.0, 60.0))[1], draws.sometimes(0.25) * draws.uniform(-35, 35))
+    aorta = middle + half * vectors(constant(((0.1, 0.35, 0.3),), draws.device))
+    aorta[0] += draws.normal(40)
+    unfolded = near(aorta, (60.0, 22.0, 22.0))[1].mul_(draws.sometimes(0.35))
+    for axis in (1, 2):
+        place[axis].addcmul_(unfolded, draws.uniform(-20, 0))

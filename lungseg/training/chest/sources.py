@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lungseg.edges.filters import blur_matrix, gaussian_blur
+from lungseg.edges.filters import blur_volumes
 from lungseg.labels import AIRWAY, LEFT, RIGHT
 from lungseg.ops.morphology import bounding_box, components, look_up, small_components
 from lungseg.ops.resample import resize_slices
@@ -97,8 +97,7 @@ class Source:
 
 
 def _blur(volume: Tensor, sigma_mm: float) -> Tensor:
-    volume = gaussian_blur(volume.float(), sigma_mm / SOURCE_MM)
-    return (blur_matrix(len(volume), sigma_mm / SOURCE_MM, volume) @ volume.flatten(1)).view_as(volume)
+    return blur_volumes(volume.float(), sigma_mm / SOURCE_MM)
 
 
 def _distance_mm(mask: Tensor, reach_mm: float) -> Tensor:

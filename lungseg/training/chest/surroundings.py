@@ -35,12 +35,16 @@ def _aorta(bodies: Bodies, draws: Draws) -> None:
     along = (-behind).clamp_(min=0).minimum(draws.uniform(45, 75))
     rise_mm = up - top_mm - 14 * torch.sin(along / 24)
     arch = length(torch.stack([rise_mm, behind + along, beside + along * draws.uniform(0.3, 0.7)]))
-    tube = ramp(radius_mm - descending.minimum(arch)).mul_(draws.sometimes(0.7)).mul_(ramp(up + half[0], 20))
+    from_axis_mm, present = descending.minimum(arch), ramp(up + half[0], 20).mul_(draws.sometimes(0.7))
+    tube = ramp(radius_mm - from_axis_mm).mul_(present)
     # It takes the place of lung and fat, but not of bone or the airway.
     tube *= ramp(1.03 - maps.solid, 0.1).maximum(ramp(maps.depth_mm + 5)).mul_((1 - 4 * maps.airway).clamp_(min=0))
     blood = marks.blood_density.view(-1, 1, 1, 1).lerp(draws.uniform(1.03, 1.055), draws.chance(0.45))
     bodies.overlay(tube, 1.0, blood)
     maps.blood.clamp_(min=tube)
+    # Masses weigh more in the loss, so the vessels that look like them must too.
+    bodies.emphasise(ramp(radius_mm + 4 - from_axis_mm).mul_(present * 3))
+    bodies.emphasise(ramp(-maps.depth_mm - 5).mul_(ramp(maps.depth_mm + 20)).mul_(maps.blood).mul_(1.5))
 
 
 def _abdomen(bodies: Bodies, lumps: Tensor, draws: Draws) -> None:

@@ -12,7 +12,7 @@ from lungseg.training.chest.disease import sicken
 from lungseg.training.chest.draws import Draws, ramp
 from lungseg.training.chest.examples import Examples, as_bytes
 from lungseg.training.chest.pleura import fill_pleura
-from lungseg.training.chest.pose import draw_pose, posed
+from lungseg.training.chest.pose import Pose, draw_pose, posed
 from lungseg.training.chest.scanner import ct_image, field_of_view, mr_image
 from lungseg.training.chest.sources import Maps, Source
 from lungseg.training.chest.surroundings import surround
@@ -21,16 +21,22 @@ CT_SHARE = 0.64
 
 
 @torch.no_grad()
-def synthesise(sources: Sequence[Source], shape: Sequence[int] = (80, 80, 96)) -> Examples:
-    """A volume of `shape` from each of two or more sources, on their device, from torch's random stream."""
+def synthesise(sources: Sequence[Source], shape: Sequence[int] = (80, 80, 96), for_slices: bool = False) -> Examples:
+    """A volume of `shape` from each of two or more sources, on their device, from torch's random stream.
+
+    `for_slices` leaves out the turns, sizes and scans that one slice could not be read in.
+    """
     draws = Draws(len(sources), tuple(shape), VOXEL_MM, sources[0].maps.device)
     cts = min(round(CT_SHARE * draws.count), draws.count - 1)
     ct, mr = slice(cts), slice(cts, None)
     # Most scans are ordinary, and so is most of any scan: hard patients and hard scans are drawn apart.
     patient_odds, scan_odds = (0.15 + 0.95 * draws.chance(hard) for hard in (0.8, 0.65))
     patient_odds[mr] *= 0.55
-    patient, draws = replace(draws, odds=patient_odds), replace(draws, odds=scan_odds)
+    share = 0.6 if for_slices else 1
+    patient, draws = replace(draws, odds=patient_odds * share), replace(draws, odds=scan_odds * share)
     pose = draw_pose(draws)
+    if for_slices:
+        pose = Pose(pose.roll * (pose.roll.abs() < 0.9), pose.upright.abs(), pose.scale.clamp(0.4, 1.25), pose.mirrored)
     bodies, in_slices, in_plane = posed(sources, pose, draws)
     sicken(bodies, fill_pleura(bodies, patient), patient)
     body, maps = surround(bodies, patient), bodies.maps
@@ -61,4 +67,5 @@ def synthesise(sources: Sequence[Source], shape: Sequence[int] = (80, 80, 96)) -
     others = (share * (1 - lungs_only) for share in (maps.airway, bodies.effusion, bodies.pneumothorax))
     shares = torch.stack([*sides, *others], 1).mul_(circle[:, None])
     shares /= shares.sum(1, keepdim=True).clamp_(min=1)
-    return Examples(images, sign, seen, seen, as_bytes(shares), pose.scale.log().flatten(1))
+    weights = bodies.emphasis.add_(1.5).mul_(seen).to(torch.uint8)
+    return Examples(images, sign, seen, weights, as_bytes(shares), pose.scale.log().flatten(1))
