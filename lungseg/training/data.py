@@ -141,7 +141,7 @@ class PreparedCases(Sequence[Item]):
             item = self._made(case)
             with atomic(path) as temporary, temporary.open("wb") as file:
                 torch.save(item, file)
-        return torch.load(path, weights_only=True)
+        return torch.load(path, weights_only=True, mmap=True)
 
     def _made(self, case: Case | Labelled) -> Item:
         data = self.data.config.data

@@ -3,7 +3,6 @@
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from lungseg.io.cases import Case
 from lungseg.methods.snake.edge_maps import edge_maps, enough_edges, frames_of, passes_gate, prepare
 from lungseg.networks.mlp import WindowMLP
 from lungseg.ops.morphology import boundary
+from lungseg.training.augmentation import augmented
 from lungseg.training.cases import Labelled
 from lungseg.training.config import TrainConfig
 from lungseg.training.data import Item, pad_and_join, seed_streams
@@ -143,7 +143,7 @@ class WindowData(SynthesisingData):
             self.errors[index] = torch.cat([self.errors.get(index, added[:0]).cpu(), added]).unique()
 
     def _new_pool(self, epoch: int, device: torch.device) -> Pool:
-        draws = list(self._synthetic() if self.config.data.synthetic else self._real(epoch))
+        draws = list(self._synthetic() if self.config.data.synthetic else self._real())
         images = pad_and_join([draw["images"] for draw in draws], -1).to(device)
         lungs, chosen = (pad_and_join([draw[key] for draw in draws]).to(device) for key in ("labels", "chosen"))
         frames = torch.cat([draw["frames"] for draw in draws]).to(device)
@@ -163,43 +163,23 @@ class WindowData(SynthesisingData):
         nth = torch.arange(len(edges)) % sampling.every_nth_slice == 0
         return nth & enough_edges(edges, sampling.min_edge_points)
 
-    def _real(self, epoch: int) -> Iterator[dict[str, Tensor]]:
+    def _real(self) -> Iterator[dict[str, Tensor]]:
         augment = self.config.data.augment
-        if augment:
-            self._augment.set_random_state(self.seed(epoch, 2))
         order = torch.randperm(len(self.train)).tolist()
         order = (order * DRAWS if augment else order)[:DRAWS]
-        for index in order:
-            case = self.train[index]
+        cases = {index: self.train[index] for index in set(order)}
+        for index, case in cases.items():
             case["chosen"] = self.chosen(index, boundary(case["labels"]).any(1)) & case["counted"]
-            used = case["chosen"].flatten(1).any(1).nonzero()[:, 0]
+            case["used"] = case["chosen"].flatten(1).view(torch.uint8).amax(1).nonzero()[:, 0]
+        for index in order:
+            case, used = cases[index], cases[index]["used"]
             used = used[torch.randperm(len(used))[: SLICES // len(order)]]
             draw = {key: case[key][used] for key in ("images", "frames", "labels", "chosen")}
             if augment and len(used):
-                masks = torch.cat([draw["labels"].flatten(0, 1), draw["chosen"]]).float()
-                warped = self._augment({"images": draw["images"] + 1, "masks": masks})
-                images, masks = (torch.as_tensor(warped[key]).as_subclass(Tensor) for key in ("images", "masks"))
-                draw["images"], draw["chosen"] = images - 1, masks[-len(used) :] > 0.5
-                draw["labels"] = masks[: -len(used)].unflatten(0, (-1, 2)) > 0.5
+                images, masks = augmented(draw["images"] + 1, torch.cat([draw["labels"], draw["chosen"][:, None]], 1))
+                draw |= {"images": images - 1, "labels": masks[:, :-1], "chosen": masks[:, -1]}
                 draw["frames"] = frames_of(draw["images"], self.config.inputs)
             yield draw
-
-    @cached_property
-    def _augment(self) -> Any:
-        """The slices of a draw are the channels, so they share one warp."""
-        from monai import transforms
-
-        warp: dict[str, Any] = {"rotate_range": 0.15, "translate_range": (3, 3), "scale_range": (0.2, 0.2)}
-        return transforms.Compose(
-            [
-                transforms.RandAffined(["images", "masks"], prob=0.8, padding_mode="zeros", **warp),
-                transforms.RandAdjustContrastd("images", prob=0.7, gamma=(0.7, 1.4)),
-                transforms.RandBiasFieldd("images", prob=0.6, coeff_range=(-0.15, 0.15)),
-                transforms.RandScaleIntensityd("images", factors=0.2, prob=0.7),
-                transforms.RandGaussianSharpend("images", (0.01, 0.5), (0.01, 0.5), alpha=(0.0, 1.5), prob=0.4),
-                transforms.RandGaussianNoised("images", prob=0.5, std=0.06),
-            ]
-        )
 
     def _synthetic(self) -> Iterator[dict[str, Tensor]]:
         odds = [8.0 if plane == self.config.snake.plane else 1.0 for plane in PLANES]

@@ -36,7 +36,7 @@ def test_a_released_checkpoint_still_resumes(folder, tmp_path):
     resumed, whole = (
         load_model(path).networks.state_dict() for path in (tmp_path / "run/model.pt", folder / "snake.pt")
     )
-    torch.testing.assert_close(resumed, whole, atol=0.05, rtol=0)
+    torch.testing.assert_close(resumed, whole, atol=0.1, rtol=0)  # the last epoch has other random batches
 
 
 def test_a_checkpoint_of_format_1_keeps_the_split_that_its_seed_chose(tmp_path):
