@@ -1,7 +1,10 @@
 """A header that the anatomy contradicts is flagged."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from lungseg import Segmenter
 from lungseg.geometry import Grid, Scan
@@ -33,3 +36,13 @@ def test_whole_lungs_of_an_impossible_shape_are_flagged(planes, stretch, flagged
     grid = Grid(labels.shape, phantom.scan.grid.affine @ np.diag([1, 1, stretch, 1]))
     concerns = header_concerns(Scan(phantom.scan.voxels[..., planes], grid, "ct"), labels)
     assert ["--spacing" in concern for concern in concerns] == [True] * flagged
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("degrees", [-90, -40, 40, 90])
+def test_the_hearts_side_is_judged_in_the_turned_body(degrees, mirrored):
+    phantom = thorax((72, 72, 24), (5, 5, 12))
+    labels = np.array([0, 2, 1], np.uint8)[phantom.labels[::-1]] if mirrored else phantom.labels
+    turned = ndimage.rotate(labels, degrees, reshape=False, order=0)
+    concerns = header_concerns(replace(phantom.scan, sides_assumed=True), turned)
+    assert ["heart on the right" in concern for concern in concerns] == [True] * mirrored

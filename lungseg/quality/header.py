@@ -11,6 +11,8 @@ _LEAST_SHARE_OF_BOTH = 0.3
 # The heart leaves the right lung over half of the lungs' lower front quarter. Under this share, it lies on the right.
 _LEAST_RIGHT_SHARE = 0.47
 _SHORTEST_LUNGS_MM = 60
+# The slope of the line between the lungs, beyond which it shows a turn and not their unequal shapes.
+_TURNED = 0.15
 # A whole pair of lungs is between these many times as tall as it is wide, with a wide margin.
 _FLATTEST, _TALLEST = 0.33, 1.8
 
@@ -40,11 +42,16 @@ def header_concerns(scan: Scan, mask: np.ndarray) -> list[str]:
 
 def _heart_is_right(points_mm: np.ndarray, right: np.ndarray) -> bool:
     """The methods notice a header that swaps front and back, or head and feet, but not one that only mirrors."""
-    _, forward_mm, up_mm = (points_mm - np.median(points_mm, 0)).T
-    by_heart = right[(forward_mm >= 0) & (up_mm <= 0)]
-    return bool(
-        np.ptp(points_mm, axis=0).min() >= _SHORTEST_LUNGS_MM and by_heart.sum() < _LEAST_RIGHT_SHARE * len(by_heart)
-    )
+    centred_mm = points_mm - np.median(points_mm, 0)
+    across, forward, _ = points_mm[right].mean(0) - points_mm[~right].mean(0)
+    # The patient may be turned in the scanner, so the front is at right angles to the line between the lungs.
+    is_turned = abs(forward) > _TURNED * abs(across)
+    front_mm = centred_mm[:, :2] @ [-forward, across] if is_turned else centred_mm[:, 1]
+    by_heart = right[(front_mm >= 0) & (centred_mm[:, 2] <= 0)]
+    *_, height_mm = extents_mm = np.ptp(points_mm, axis=0)
+    # A slab may miss the heart, and at the base the liver takes more from the right lung than the heart from the left.
+    is_whole = height_mm > _FLATTEST * extents_mm.max() and extents_mm.min() >= _SHORTEST_LUNGS_MM
+    return bool(is_whole and by_heart.sum() < _LEAST_RIGHT_SHARE * len(by_heart))
 
 
 def _taper(planes: np.ndarray) -> bool:
