@@ -100,6 +100,7 @@ class Scan:
         density_doubt: Why no density of this CT can be trusted, such as an offset that had to be guessed.
         header_grid: The geometry in the scan's header, if the user overrode it with `grid`.
         sides_assumed: The affine was written by hand, so only the anatomy can tell whether it mirrors the patient.
+        windowed: The CT was clipped above the density of lung, which therefore looks like air.
     """
 
     voxels: np.ndarray
@@ -112,6 +113,12 @@ class Scan:
     density_doubt: str | None = None
     header_grid: Grid | None = None
     sides_assumed: bool = False
+    windowed: bool = False
+
+    @property
+    def stored(self) -> Any:
+        """The voxels where they are: the array, or the tensor of a scan that has stayed on its device."""
+        return self.voxels
 
     @property
     def file_grid(self) -> Grid:

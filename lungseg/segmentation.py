@@ -51,6 +51,7 @@ class Segmentation:
         concerns: Reasons to check the mask by eye. The quality flag is up when there are any.
         device: Where the method ran, such as "cpu".
         make_chest, make_probability: Compute `chest` and `probability`, for a method that has them.
+        beside_lungs: Computes just the part of `chest` that is not lung, in any box around it, to count its voxels.
         make_lobes, describe_lobes: Compute `lobes`, and how far the image supports them.
         thresholds: Those of the figures.
         breathing: For a frame of a 4D scan, the volumes of all the frames and their tidal change.
@@ -73,6 +74,7 @@ class Segmentation:
     edited: bool = False
     make_lobes: Callable[[], np.ndarray] | None = field(default=None, repr=False)
     describe_lobes: Callable[[], dict[str, Any]] | None = field(default=None, repr=False)
+    beside_lungs: Callable[[], np.ndarray] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "labels", _read_only(self.labels, np.uint8))
@@ -152,7 +154,9 @@ class Segmentation:
         With `labels="lobes"`, it also has each lobe's figures, whether it is estimated, and the `fissures`.
         """
         mask, label_set = self.mask(labels)
-        chest = self.chest if self.make_chest else "It needs chest labels, which this mask and its method lack."
+        chest: np.ndarray | str = "It needs chest labels, which this mask and its method lack."
+        if self.make_chest:
+            chest = self.beside_lungs() if self.beside_lungs else self.chest
         figures = report_figures(self._measurer, chest, mask if label_set is LOBES else None)
         if label_set is LOBES and self.describe_lobes:
             found = self.describe_lobes()
@@ -224,7 +228,7 @@ class Segmentation:
         box = lung_box(self.scan, self.labels, margin_mm)
         makers = {name: make for name, make in vars(self).items() if name.startswith("make_") and make}
         cut: dict[str, Any] = {name: partial(_part, self, name.removeprefix("make_"), box) for name in makers}
-        return replace(self, scan=crop(self.scan, box), labels=self.labels[box], **cut)
+        return replace(self, scan=crop(self.scan, box), labels=self.labels[box], beside_lungs=None, **cut)
 
     def masked_scan(self, fill: float | None = None) -> Scan:
         """The scan with `fill` outside the lungs; by default, -1024 HU for CT and 0 for MR."""

@@ -2,8 +2,8 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -35,7 +35,7 @@ from lungseg.ops.regions import bounding_box
 from lungseg.quality.checks import anatomy_concerns, second_opinion
 from lungseg.quality.header import header_concerns
 from lungseg.segmentation import Segmentation
-from lungseg.stack import Stack, restore
+from lungseg.stack import Stack, restore, restore_box
 
 T = TypeVar("T")
 
@@ -94,6 +94,7 @@ class Segmenter:
         spacing_mm: Spacing = None,
         progress: Progress | None = None,
         cache: Path | None = None,
+        resident: bool = False,
     ) -> Segmentation:
         """Segment a `Scan`, a path, a SimpleITK or nibabel image, a MetaTensor, or an array with its affine.
 
@@ -104,15 +105,21 @@ class Segmenter:
             spacing_mm: The voxel size along the three axes. It overrides the header.
             progress: Called as the contours move.
             cache: A folder in which `snake` keeps its edge maps for later calls.
+            resident: Keep a tensor on its device; see `as_scan`.
         """
-        scan = as_scan(
-            scan, affine=affine, modality=modality, series=series, orientation=orientation, spacing_mm=spacing_mm
-        )
+        geometry: dict[str, Any] = {"affine": affine, "orientation": orientation, "spacing_mm": spacing_mm}
+        scan = as_scan(scan, modality=modality, series=series, resident=resident, **geometry)
         result, notes = _run_on(
             self.device, self._may_fall_back, scan, partial(self._segment, scan, progress=progress, cache=cache)
         )
         concerns = (*result.concerns, *header_concerns(scan, result.labels))
         return replace(result, decisions=(*result.decisions, *self._device_notes, *notes), concerns=concerns)
+
+    def on(self, device: str | torch.device) -> "Segmenter":
+        """The same method and weights on another device. What was loaded onto each device is shared."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), device=choose_device(device), _may_fall_back=False, _device_notes=[])
+        return other
 
     def apply(self, image: Any, labels: str = "lungs", spacing_mm: Spacing = None) -> np.ndarray:
         """The mask alone, as lungmask gives it: a new uint8 array, indexed (z, y, x) like SimpleITK's.
@@ -174,6 +181,7 @@ class Segmenter:
         with stage("restore"):
             mask = restore(labels, grid, plane)
         lobes = LazyLobes(partial(_run_on, device, self._may_fall_back, scan, partial(self.lobe_finder, scan, mask)))
+        chest = _LazyChest(found.chest, grid, plane, mask) if found.chest else None
         return Segmentation(
             scan,
             mask,
@@ -184,7 +192,8 @@ class Segmenter:
             scan.decisions + found.decisions,
             (*scan.concerns, *concerns),
             device=device_name(device),
-            make_chest=found.chest and partial(_chest, found.chest, grid, plane, mask),
+            make_chest=chest.mask if chest else None,
+            beside_lungs=chest.beside_lungs if chest else None,
             make_lobes=lobes.mask,
             describe_lobes=lobes.description,
             make_probability=found.probability and partial(_restored, found.probability, grid, plane),
@@ -258,12 +267,30 @@ def _restored(make: Callable[[], Tensor], grid: Grid, plane: str) -> np.ndarray:
     return restore(make(), grid, plane)
 
 
-def _chest(make: Callable[[], Tensor], grid: Grid, plane: str, lungs: np.ndarray) -> np.ndarray:
-    """The `lungs` over the method's other structures."""
-    others, chest = _restored(make, grid, plane), lungs.copy(order="K")
-    box = bounding_box(others)
-    np.copyto(chest[box], others[box], where=(others[box] > max(SIDES)) & (lungs[box] == 0))
-    return chest
+@dataclass(eq=False)
+class _LazyChest:
+    """The `lungs` over a method's other structures, which `make` computes once, when they are first needed."""
+
+    make: Callable[[], Tensor]
+    grid: Grid
+    plane: str
+    lungs: np.ndarray
+
+    def mask(self) -> np.ndarray:
+        (box, others), chest = self._others, self.lungs.copy(order="K")
+        chest[box] += others
+        return chest
+
+    def beside_lungs(self) -> np.ndarray:
+        return self._others[1]
+
+    @cached_property
+    @isolated()
+    def _others(self) -> tuple[tuple[slice, ...], np.ndarray]:
+        whole = self.make()
+        part = [slice(span.start or 0, span.stop or 1) for span in bounding_box(whole)]
+        box, others = restore_box(part, self.grid, self.plane), restore(whole[*part], self.grid, self.plane)
+        return box, others * ((others > max(SIDES)) & (self.lungs[box] == 0))
 
 
 def _placed(concern: str | Doubt, grid: Grid, plane: str) -> str:

@@ -26,7 +26,8 @@ class SegmentLungsd(MapTransform):
         keys: MetaTensors of one channel, with or without the channel axis.
         labels: "lungs", "lobes" or "chest".
         method, weights, settings, lobe_weights, lobe_settings: As for `Segmenter`.
-        device: The CPU by default, since forked DataLoader workers cannot use CUDA.
+        device: By default each image's own, since forked DataLoader workers cannot use CUDA.
+        resident: An image on a GPU is not copied to the host; see `as_scan`.
         modality: "ct" or "mr". By default the intensities tell.
         orientation, spacing_mm: Override each image's own, as in `read_scan`.
         suffix: Of the new keys. By default an underscore and `labels`, as in `image_lobes`.
@@ -42,7 +43,8 @@ class SegmentLungsd(MapTransform):
         settings: Any = None,
         lobe_weights: Any = None,
         lobe_settings: Any = None,
-        device: str | torch.device = "cpu",
+        device: str | torch.device | None = None,
+        resident: bool = False,
         modality: str | None = None,
         orientation: str | None = None,
         spacing_mm: Spacing = None,
@@ -51,17 +53,18 @@ class SegmentLungsd(MapTransform):
     ) -> None:
         super().__init__(keys, allow_missing_keys)
         check_setting("labels", labels, str, choices=tuple(LABEL_SETS))
-        self.segmenter = Segmenter(
-            method, weights, device, settings, lobe_weights=lobe_weights, lobe_settings=lobe_settings
-        )
+        lobes = {"lobe_weights": lobe_weights, "lobe_settings": lobe_settings}
+        self.segmenter, self.device = Segmenter(method, weights, device or "cpu", settings, **lobes), device
         self.options: dict[str, Any] = {"modality": modality, "orientation": orientation, "spacing_mm": spacing_mm}
+        self.options["resident"] = resident
         self.labels, self.suffix = labels, f"_{labels}" if suffix is None else suffix
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         sample = dict(data)
         for key in self.key_iterator(sample):
             image = sample[key]
-            result = self.segmenter(image, **self.options)
+            follows = self.device is None and getattr(image, "is_cuda", False)
+            result = (self.segmenter.on(image.device) if follows else self.segmenter)(image, **self.options)
             labels = torch.tensor(result.mask(self.labels)[0]).reshape(image.shape)
             history = deepcopy({"meta": image.meta, "applied_operations": image.applied_operations})
             sample[f"{key}{self.suffix}"] = MetaTensor(labels.to(image.device), **history)

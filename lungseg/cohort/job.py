@@ -20,7 +20,6 @@ from lungseg.io.meshes import STL
 from lungseg.io.names import frame_paths, report_path
 from lungseg.io.outputs import Outputs, Writer, checksum
 from lungseg.io.scans import read_frames
-from lungseg.labels import CHEST, LUNGS
 from lungseg.measure.thresholds import Thresholds
 from lungseg.measuring import with_breathing
 from lungseg.report.views import save_views
@@ -125,7 +124,8 @@ class Job:
         for name, result in zip(self._names, self.results):
             # Made here, so that the writer's thread never runs a method.
             result.mask(self.kept[name]["labels"] if name in self.kept else self.labels)
-            result.mask(CHEST.name if result.make_chest else LUNGS.name)
+            if result.beside_lungs:
+                result.beside_lungs()
 
     def write(self) -> None:
         folder, receipts, names = self.history.folder, self.history.receipts, self._names

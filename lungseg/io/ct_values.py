@@ -116,15 +116,13 @@ def is_windowed(sample: Sample) -> bool:
 
 
 def is_narrow_window(sample: Sample) -> bool:
-    """Whether it `is_windowed` with its tissue mid-grey or darker. A CT's lung window leaves tissue bright."""
+    """Whether an image that `is_windowed` has its tissue mid-grey or darker. A lung window leaves it bright."""
     values = sample.values - sample.values.min()
-    return is_windowed(sample) and bool(np.median(values[values > 0.35 * values.max()]) < 0.62 * values.max())
+    return bool(np.median(values[values > 0.35 * values.max()]) < 0.62 * values.max())
 
 
 def is_soft_tissue_window(sample: Sample) -> bool:
-    """Whether an image with no units is black in large areas inside the body, and saturates as bone does."""
-    if not is_windowed(sample):
-        return False
+    """Whether an image that `is_windowed` is black in large areas inside the body."""
     low, span = sample.values.min(), np.ptp(sample.values)
     image = (sample.image - low) / span
     body = image[enclosed(image > 0.3)]

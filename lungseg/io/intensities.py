@@ -58,6 +58,7 @@ class Calibrated:
     decisions: list[str] = field(default_factory=list)
     concerns: list[str] = field(default_factory=list)
     density_doubt: str | None = None
+    windowed: bool = False
 
     def own(self) -> np.ndarray:
         """The voxels, copied if they are the caller's, so that they can be changed or kept."""
@@ -89,7 +90,8 @@ def calibrate(volume: Volume, modality: str | None) -> Calibrated:
         sample = Sample.of(volume, padding)
     offset = 0 if modality == "mr" else ct_values.find_offset(sample.values, is_ct=modality == "ct")
     has_units = bool(offset) or ct_values.is_hounsfield(sample.values)
-    windowed = modality != "mr" and not has_units and ct_values.is_soft_tissue_window(sample)
+    displayed = modality != "mr" and not has_units and ct_values.is_windowed(sample)
+    windowed = displayed and ct_values.is_soft_tissue_window(sample)
     result.modality = modality or ("ct" if has_units or windowed else "mr")
     if modality is None:
         if result.modality == "mr" and min(volume.voxels.shape) > 8 and _is_pet(sample.values):
@@ -98,7 +100,7 @@ def calibrate(volume: Volume, modality: str | None) -> Calibrated:
                 "give the CT, or pass --modality mr if it is MR"
             )
         result.decisions.append(f"Taken as {result.modality.upper()} from its intensities; --modality overrides this.")
-        if result.modality == "mr" and ct_values.is_narrow_window(sample):
+        if result.modality == "mr" and displayed and ct_values.is_narrow_window(sample):
             result.concerns.append(
                 "The image was saved through a display window, which hides whether it is CT or MR. "
                 "Give the original scan, or pass --modality mr if it is MR."
@@ -175,6 +177,7 @@ def _calibrate_ct(volume: Volume, values: np.ndarray, padding: Padding | None, o
         voxels = result.own()
         voxels[(voxels <= floor + 0.5) & (voxels > HIGHEST_PADDING_HU)] = AIR_HU
         result.decisions.append(f"The CT was windowed: values at its floor of {floor:.0f} HU were taken as air.")
+        result.windowed = True
         result.density_doubt = f"The CT was windowed, and shows nothing below {floor:.0f} HU."
     elif np.ptp(values) > 0 and (not ct_values.is_hounsfield(values) or ct_values.has_sunken_tissue(values)):
         result.density_doubt = "The values are not Hounsfield units: they have no air near -1000 and tissue near 0."

@@ -29,8 +29,11 @@ def split_geometry(image: Any, affine: Any, has_spacing: bool) -> tuple[Any, Any
     return image, affine, tuple(np.abs(affine).tolist()) if affine.shape == (3,) else None
 
 
-def from_memory(image: Any, affine: np.ndarray | None = None) -> list[Volume]:
-    """The frames of a SimpleITK or nibabel image, a MetaTensor, or an array; `affine` replaces a MetaTensor's."""
+def from_memory(image: Any, affine: np.ndarray | None = None, blank: bool = False) -> list[Volume]:
+    """The frames of a SimpleITK or nibabel image, a MetaTensor, or an array; `affine` replaces a MetaTensor's.
+
+    With `blank`, a tensor's values are not read, and its frames are zeros.
+    """
     if hasattr(image, "GetDirection"):
         from lungseg.io.itk import from_itk
 
@@ -44,7 +47,7 @@ def from_memory(image: Any, affine: np.ndarray | None = None) -> list[Volume]:
             f"a {type(image).__name__} is not a scan; give a path, a SimpleITK or nibabel image, "
             "a MetaTensor, or an array with its affine"
         )
-    array = _to_numpy(image)
+    array = np.broadcast_to(np.float32(0), image.shape) if blank else _to_numpy(image)
     is_meta = hasattr(image, "meta") and hasattr(image, "affine")
     # MONAI puts the channel first, except in an image that has only been loaded.
     as_loaded = is_meta and tuple(map(int, np.ravel(image.meta.get("spatial_shape", ())))) == array.shape[:3]

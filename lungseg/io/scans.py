@@ -12,9 +12,10 @@ from lungseg.errors import ScanError, SettingError
 from lungseg.geometry import Scan
 from lungseg.io.files import PathLike
 from lungseg.io.formats import list_series, read_volumes
-from lungseg.io.intensities import calibrate
+from lungseg.io.intensities import Calibrated, calibrate
 from lungseg.io.memory import from_memory, split_geometry
 from lungseg.io.placement import place_volume
+from lungseg.io.resident import ResidentScan, calibrate_resident
 from lungseg.io.tree import find_scans, scan_name
 from lungseg.io.volume import ListedScan, Volume, reading
 
@@ -76,6 +77,7 @@ def as_scan(
     series: str | None = None,
     orientation: str | None = None,
     spacing_mm: Spacing = None,
+    resident: bool = False,
 ) -> Scan:
     """A `Scan` from a path, a SimpleITK or nibabel image, a MetaTensor, an array or tensor, or a `Scan`.
 
@@ -84,6 +86,8 @@ def as_scan(
 
     The input is never changed, and later changes to it do not reach the scan: the scan's voxels are read-only,
     and are copied once if the caller could write to them.
+
+    With `resident`, a tensor's copy stays on its device until `Scan.voxels` is read, unless its values need changing.
     """
     if isinstance(obj, str | os.PathLike):
         return _frozen(_only(_read(obj, series, _Overrides.of(modality, orientation, spacing_mm))))
@@ -97,6 +101,10 @@ def as_scan(
         image, affine, own_spacing_mm = split_geometry(obj, affine, has_spacing=spacing_mm is not None)
     overrides = _Overrides.of(modality, orientation, own_spacing_mm if spacing_mm is None else spacing_mm)
     with reading(Scan.name):
+        if resident and hasattr(image, "detach") and not image.is_complex():
+            volume, *others = from_memory(image, affine, blank=True)
+            if not others and (values := calibrate_resident(image, volume, overrides.modality)):
+                return _scan(volume, values, Scan.name, overrides, ResidentScan)
         scans = _scans(from_memory(image, affine), Scan.name, overrides)
     return _frozen(_only(scans))
 
@@ -138,26 +146,30 @@ def _read(path: PathLike, series: str | None, overrides: _Overrides) -> list[Sca
 
 
 def _scans(volumes: list[Volume], name: str, overrides: _Overrides) -> list[Scan]:
-    scans = []
-    for number, volume in enumerate(volumes, 1):
-        values = calibrate(volume, overrides.modality)
-        placed = place_volume(volume, overrides.orientation, overrides.spacing_mm)
-        frame = [f"This is frame {number} of {len(volumes)}."] if len(volumes) > 1 else []
-        scans.append(
-            Scan(
-                values.own(),
-                placed.grid,
-                values.modality,
-                name,
-                (*volume.decisions, *values.decisions, *placed.decisions, *frame),
-                volume.source,
-                (*volume.concerns, *values.concerns, *placed.concerns),
-                volume.density_doubt or values.density_doubt,
-                placed.header_grid,
-                placed.sides_assumed,
-            )
-        )
-    return scans
+    scans = [_scan(volume, calibrate(volume, overrides.modality), name, overrides) for volume in volumes]
+    if len(scans) == 1:
+        return scans
+    return [
+        replace(scan, decisions=(*scan.decisions, f"This is frame {number} of {len(scans)}."))
+        for number, scan in enumerate(scans, 1)
+    ]
+
+
+def _scan(volume: Volume, values: Calibrated, name: str, overrides: _Overrides, kind: type[Scan] = Scan) -> Scan:
+    placed = place_volume(volume, overrides.orientation, overrides.spacing_mm)
+    return kind(
+        values.own(),
+        placed.grid,
+        values.modality,
+        name,
+        (*volume.decisions, *values.decisions, *placed.decisions),
+        volume.source,
+        (*volume.concerns, *values.concerns, *placed.concerns),
+        volume.density_doubt or values.density_doubt,
+        placed.header_grid,
+        placed.sides_assumed,
+        values.windowed,
+    )
 
 
 def _overridden(scan: Scan, overrides: _Overrides) -> Scan:
@@ -173,6 +185,7 @@ def _overridden(scan: Scan, overrides: _Overrides) -> Scan:
             decisions=(*scan.decisions, *values.decisions),
             concerns=(*scan.concerns, *values.concerns),
             density_doubt=values.density_doubt,
+            windowed=values.windowed,
         )
         _frozen(scan)
     if overrides.orientation or overrides.spacing_mm:

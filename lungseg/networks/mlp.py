@@ -108,7 +108,11 @@ class WindowMLP(nn.Module):
 
     def classify(self, windows: Tensor) -> Tensor:
         """(n, outputs) from inputs (n, features): what `forward` gives at those pixels."""
-        return self.output(_tanh(self.hidden(windows)))
+        if torch.is_grad_enabled():
+            return self.output(self.hidden(windows).tanh())
+        # As in `_tanh`, with its factors folded into the layers.
+        hidden = torch.addmm(self.hidden.bias, windows, self.hidden.weight.T, beta=2, alpha=2).sigmoid_()
+        return torch.addmm(self.output.bias - self.output.weight.sum(1), hidden, self.output.weight.T, alpha=2)
 
 
 def _tanh(sums: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ from lungseg.metrics import dice
 from lungseg.networks.chest import ChestNet, from_blocks, to_blocks
 from lungseg.networks.mlp import WindowMLP
 from lungseg.networks.model import Model
+from lungseg.ops.indices import flat_nonzero, unravelled
 from lungseg.phantom import centred_grid, thorax
 from lungseg.stack import Stack, orient
 from tests.pretend_cuda import PretendCuda
@@ -194,3 +195,21 @@ def test_a_gpu_gives_the_cpus_answer(gpu):
     with gpu():
         result = Segmenter(device="cuda")(scan)
         assert result.device != "cpu" and result.contours and dice(result.chest, expected.chest)["right"] > 0.98
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.tuples(*[st.integers(1, 11)] * 3), st.floats(0, 1))
+def test_sparse_voxels_are_found_as_nonzero_finds_them(shape, share):
+    mask = torch.rand(shape, generator=torch.Generator().manual_seed(0)) < share
+    assert torch.equal(unravelled(flat_nonzero(mask), shape).long(), mask.nonzero())
+
+
+@pytest.mark.parametrize("orientation", ["RAS", "LPS", "IRP", "ASL"])
+def test_findings_land_in_their_place_and_are_counted_in_any_storage_order(orientation):
+    scan, fluid = painted(chest()[0], (30, -100, 20), 25, FLUID_HU)
+    order, flips = scan.grid.axes_towards(orientation)
+    voxels, fluid = (np.flip(each.transpose(order), flips) for each in (scan.voxels, fluid))
+    result = segmenter()(Scan(voxels, scan.grid.reoriented(orientation), "ct"))
+    volume_ml = result.record()["chest"]["effusion"]["volume_ml"]
+    assert (result.chest[fluid] == EFFUSION).mean() > 0.9
+    assert volume_ml == pytest.approx((result.chest == EFFUSION).sum() * scan.grid.voxel_ml)

@@ -29,10 +29,10 @@ def correct(estimate: Estimate, stray_share: float, least_finding_ml: float) -> 
             reaches no edge of the scan.
         least_finding_ml: The smallest finding that is kept, in an adult.
     """
-    shares = estimate.shares
-    labels = (estimate.lung > JOINED) * ((shares[LEFT] > shares[RIGHT]) + np.uint8(RIGHT))
+    shares, lung = estimate.shares, estimate.lung
+    labels = (lung > JOINED) * ((shares[LEFT] > shares[RIGHT]) + np.uint8(RIGHT))
     for value in (AIRWAY, EFFUSION, PNEUMOTHORAX):
-        labels[shares[value] > np.maximum(estimate.lung, JOINED)] = value
+        labels[shares[value] > np.maximum(lung, JOINED)] = value
     pieces, count = cc3d.connected_components(labels, connectivity=26, return_N=True)
     at = np.flatnonzero(labels > 0)
     piece, label = pieces.ravel()[at], labels.ravel()[at]

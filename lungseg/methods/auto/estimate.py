@@ -31,8 +31,6 @@ CONTEXT_VOXELS = 16
 FEWEST_SLICES, WIDEST_GAP_MM = 2, 24.0
 # Normalised intensity above which a voxel may be the patient, and the voxels of air kept around all such.
 TISSUE, AIR_VOXELS = 0.08, 4
-# Any CT but a windowed one has voxels in this range, among this many along each axis.
-AERATED_HU, SAMPLES = (-980, -720), 48
 # The normalised intensity of aerated lung.
 LUNG_LEVEL = 0.15
 # Thin volumes are padded to this many voxels, since the network learnt them with empty space around.
@@ -102,12 +100,8 @@ def coarse_images(stack: Stack, voxel_mm: float, box: Box = (slice(None),)) -> T
     part = replace(stack, voxels=stack.voxels[box])
     count, *shape = (size_near(n, mm, voxel_mm) for n, mm in zip(part.voxels.shape, part.spacing_mm))
     images = normalise(part.resized(shape, count), *stack.levels)
-    if stack.modality != "ct":
-        return images
     # A soft-tissue window leaves the lungs as black as a pneumothorax, so all its air is raised to lung's level.
-    sample = stack.voxels[tuple(slice(None, None, max(1, size // SAMPLES)) for size in stack.voxels.shape)]
-    is_windowed = ~((sample > AERATED_HU[0]) & (sample < AERATED_HU[1])).any()
-    return images.clamp_(min=is_windowed * LUNG_LEVEL)
+    return images.clamp_(min=LUNG_LEVEL) if stack.windowed else images
 
 
 def _run(stack: Stack, network: ChestNet, box: Box, voxel_mm: float, turns: int) -> Estimate:

@@ -98,12 +98,13 @@ def _interpolated(estimate: Estimate, box: Box | None, device: torch.device) -> 
 
 def beside_lungs(estimate: Estimate, shape: tuple[int, ...]) -> Tensor:
     """A mask of the airway, effusion and pneumothorax, which a lung's own mask goes over."""
-    labels = torch.from_numpy(np.zeros(shape, np.uint8))
+    labels = large_zeros(shape, torch.empty(0, device=CPU), torch.uint8)
+    lung = estimate.lung
     for value in (AIRWAY, EFFUSION, PNEUMOTHORAX):
         # It takes what it has a quarter of, and more of than all else that is not lung.
         own = estimate.shares[value].astype(np.float32)
         if box := reach(estimate, own > WHOLE / 4):
-            margin = np.minimum((4 * own - WHOLE) / 3, 2 * own + estimate.lung - WHOLE)
+            margin = np.minimum((4 * own - WHOLE) / 3, 2 * own + lung - WHOLE)
             for part, values in upsampled(estimate, torch.from_numpy(margin), box):
                 labels[part].masked_fill_(values > 0, value)
     return labels

@@ -12,6 +12,7 @@ from lungseg.methods.auto.estimate import Box, Estimate
 from lungseg.methods.auto.upsampling import at_voxels
 from lungseg.networks.chest import VOXEL_MM, WHOLE
 from lungseg.networks.mlp import WindowMLP
+from lungseg.ops.indices import flat_nonzero, unravelled
 from lungseg.ops.memory import chunks
 from lungseg.stack import Stack
 
@@ -50,7 +51,7 @@ class Patch:
         offsets = [*(square[:, None] * strides[1] + square).ravel(), -step * strides[0], step * strides[0]]
         # The last columns are gathered too and then overwritten, which spares a copy.
         offsets = np.pad(offsets, (0, EXTRAS - 2)) + strides @ margins
-        self.offsets, self.strides = (image.new_tensor(each, dtype=torch.int32) for each in (offsets, strides))
+        self.offsets = image.new_tensor(offsets, dtype=torch.int32)
         sizes = min(enlarged * along_mm * step, 10) / 2.5, enlarged * math.sqrt(math.prod(pixel_mm)) / 1.5
         self.facts = image.new_tensor([math.log(size) for size in sizes], dtype=torch.float32)
 
@@ -70,7 +71,9 @@ class Patch:
         `shares` (n, 3) are their lung's coarse lead, as in `LungField`, and the shares of the other lung, and of airway
         and pneumothorax.
         """
-        index = (voxels * self.strides).sum(1, keepdim=True, dtype=torch.int32) + self.offsets
+        slices, rows, columns = voxels.int().unbind(1)
+        index = columns.add(rows, alpha=self.image.stride(1)).add_(slices, alpha=self.image.stride(0))
+        index = index[:, None] + self.offsets
         inputs = self.image.view(-1).index_select(0, index.view(-1)).view_as(index).float().mul_(1 / TISSUE)
         inputs[:, -5:-2] = 4 * shares
         inputs[:, -5] -= 2
@@ -91,8 +94,8 @@ class Wall:
     def __call__(self, values: Tensor, box: Box) -> tuple[Tensor, Tensor]:
         """From the interpolated values of a `LungField` in a `box`: flat indices into it, and the MLP's values."""
         patch = Patch(self.stack, box, self.mlp.window, VOXEL_MM / self.estimate.voxel_mm)
-        voxels = patch.open(values.abs(), self.least).nonzero()
-        at = (voxels * voxels.new_tensor(values.stride())).sum(1)
+        at = flat_nonzero(patch.open(values.abs(), self.least))
+        voxels = unravelled(at, values.shape)
         signed = values.view(-1).index_select(0, at)
         rivals = at_voxels(self.estimate, self.rivals, voxels + voxels.new_tensor([part.start for part in box]))
         shares = torch.cat([signed.abs()[:, None] / FULL, rivals], 1)
