@@ -24,8 +24,8 @@ STEPS = {
     "no `repose`": {"repose": False},
     "no `stray_share`": {"stray_share": 0.0},
     "no `least_finding_ml`": {"least_finding_ml": 0.0},
+    "no `drop_airless`": {"drop_airless": False},
     "no window MLP": {"band": 0.0},
-    "`slicewise`": {"slicewise": True},
 }
 # The airway in the organ labels of lidc_0001.
 TRACHEA = 6

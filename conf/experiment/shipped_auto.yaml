@@ -1,5 +1,5 @@
 # @package _global_
-# The slice networks of lungseg/weights/auto.pt.
+# A slice network and a band MLP, from 2D synthesis. experiment=chest, wall and slices make the shipped model.
 defaults:
   - override /method: auto
   - override /loss: dice

@@ -18,6 +18,8 @@ from lungseg.settings import import_path, imported
 
 # Format 2 has the same layout as format 1, and more kinds of network.
 FORMAT_VERSION = 2
+# The defaults that `auto` had for models of format 1, where they differ from today's.
+FORMAT_1_AUTO = {"tissue_penalty": 2.5, "mr_level": 0.35, "drop_airless": False}
 SHIPPED = Path(__file__).parents[1] / "weights"
 
 # A user's network class, or its import path; or several, for a model that holds several.
@@ -80,6 +82,8 @@ def load_model(path: str | PathLike[str], device: torch.device | str = "cpu", ne
         if not all(weights.isfinite().all() for weights in networks.parameters()):
             raise ModelError(f"{path}: its weights are not finite; train again with a lower learning rate")
         facts = {key: content[key] for key in ("method", "inputs", "settings", "card")}
+        if version == 1 and facts["method"] == "auto":
+            facts["settings"] = FORMAT_1_AUTO | facts["settings"]
     except ModelError:
         raise
     except Exception as error:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lungseg.labels import CHEST, LOBES, LUNGS
+from lungseg.labels import CHEST, LOBES, LUNGS, PNEUMOTHORAX
 from lungseg.measure.lungs import BOTH, PARENCHYMA, Measurer, volumes_ml
 
 Record = Mapping[str, Any]
@@ -24,6 +24,9 @@ def report_figures(measurer: Measurer, chest: np.ndarray | str, lobes: np.ndarra
         reasons |= {f"{key}_volume_ml": chest for key in beside_lungs}
     else:
         volumes = volumes_ml(chest, measurer.scan, (label for label in CHEST if not label.lung))
+        if measurer.scan.modality != "ct" and not volumes[free_air := CHEST[PNEUMOTHORAX].key]:
+            volumes = {**volumes, free_air: None}
+            reasons[f"{free_air}_volume_ml"] = "MR does not tell free air from lung."
     thresholds = asdict(measurer.thresholds)
     return {
         LUNGS.name: {lung.key: lungs[lung.key] for lung in LUNGS},

@@ -7,6 +7,8 @@ from lungseg.hounsfield import AIR_HU, WATER_HU
 
 # Brighter voxels, such as bone and metal, are clipped to this.
 CEILING = 2.5
+# CT under this, -170 HU, holds air; fat lies above it.
+AERATED = 0.83
 # Voxels that the levels of an MR scan are estimated from.
 SAMPLE = 100_000
 # The middle of CT's soft-tissue window, in which fat, fluid and muscle differ.

@@ -20,8 +20,8 @@ def figure_lines(record: Mapping[str, Any]) -> list[str]:
     if seen := [f"{name} {share:.0%}" for name, share in shares.items() if share is not None]:
         lines.append(f"Fissure completeness: {', '.join(seen)}")
     volumes_ml = {key: figures["volume_ml"] for key, figures in record[CHEST.name].items()}
-    if None not in volumes_ml.values():
-        lines.append(", ".join(f"{key} {ml:.0f} ml" for key, ml in volumes_ml.items()).capitalize())
+    if known := [f"{key} {ml:.0f} ml" for key, ml in volumes_ml.items() if ml is not None]:
+        lines.append(", ".join(known).capitalize())
     return lines
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from lungseg.io.model_file import FORMAT_1_AUTO
 from lungseg.methods.auto.band import corrected
 from lungseg.methods.auto.votes import SURE
 from lungseg.methods.registry import BUILT_IN
@@ -35,14 +36,16 @@ class AutoModule(EdgeScoringModule):
     The model that it saves has no 3D network, so they label volumes too.
 
     Args:
-        anew: The networks are built afresh, whatever `config.init` holds, for a checkpoint to fill.
+        format_1: Build a model of that format, whatever `config.init` holds, for one of its checkpoints to fill.
     """
 
-    def __init__(self, config: TrainConfig, anew: bool = False) -> None:
+    def __init__(self, config: TrainConfig, format_1: bool = False) -> None:
         if config.method in BUILT_IN:  # else a user's subclass of it
             config = config.changed({"method": "auto"})
-        start = None if anew else initial_model(config)
-        model = start or Model("auto", nn.ModuleDict({"coarse": CoarseNet()}))
+        start = None if format_1 else initial_model(config)
+        model = start or Model(
+            "auto", nn.ModuleDict({"coarse": CoarseNet()}), settings=FORMAT_1_AUTO if format_1 else {}
+        )
         networks = {name: network for name, network in model.networks.items() if name not in ("volume", "wall")}
         networks.setdefault("band", WindowMLP(hidden=32, extras=2))
         super().__init__(config, replace(model, networks=nn.ModuleDict(networks)), OF_SLICES)

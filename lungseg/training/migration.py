@@ -22,7 +22,7 @@ def from_format_1(record: dict[str, Any]) -> dict[str, Any]:
     # `init=shipped` then meant other slice networks than today's, and the checkpoint holds all of them.
     implied: dict[str, Any] = {}
     if settings["method"] == "auto" and settings["init"] == "shipped":
-        implied = {f"{key}._target_": target for key, target in TRAINABLE["auto"].items()} | {"module.anew": True}
+        implied = {f"{key}._target_": target for key, target in TRAINABLE["auto"].items()} | {"module.format_1": True}
     return {
         "settings": settings | implied,
         "implied": implied,

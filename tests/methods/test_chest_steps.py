@@ -15,7 +15,8 @@ from torch.nn import functional as F
 
 from lungseg import Scan, Segmenter
 from lungseg.contours.raster import rasterise
-from lungseg.labels import EFFUSION
+from lungseg.labels import EFFUSION, PNEUMOTHORAX
+from lungseg.methods.auto.corrections import correct
 from lungseg.methods.auto.estimate import Estimate
 from lungseg.methods.auto.upsampling import at_voxels, upsampled
 from lungseg.methods.auto.wall import EXTRAS, Patch
@@ -213,3 +214,26 @@ def test_findings_land_in_their_place_and_are_counted_in_any_storage_order(orien
     volume_ml = result.record()["chest"]["effusion"]["volume_ml"]
     assert (result.chest[fluid] == EFFUSION).mean() > 0.9
     assert volume_ml == pytest.approx((result.chest == EFFUSION).sum() * scan.grid.voxel_ml)
+
+
+def estimate_of(shares, aerated=None):
+    return Estimate(shares, (slice(0, 20),) * 3, 4.0, (4.0,) * 3, 1.0, aerated)
+
+
+@pytest.mark.parametrize(("air", "kept"), [(slice(0), 0), (slice(10), 8000)], ids=["a thigh", "one airless lung"])
+def test_a_little_lung_without_air_is_not_lung(air, kept):
+    shares, aerated = np.zeros((6, 20, 20, 20), np.uint8), np.zeros((20, 20, 20), bool)
+    shares[1, ..., :10], shares[2, ..., 10:], aerated[..., air] = 255, 255, True
+    correct(estimate := estimate_of(shares, aerated), 0.1, 5.0, drop_airless=True)
+    assert np.count_nonzero(estimate.lung) == kept
+
+
+def test_mr_has_no_pneumothorax_and_says_why():
+    segmenter, phantom = Segmenter(device="cpu"), thorax((64, 64, 24), modality="mr")
+    usual = segmenter(phantom.scan)
+    with torch.no_grad():
+        segmenter.model.networks["volume"].classes.bias.view(6, -1)[PNEUMOTHORAX] += 3
+    result = segmenter(phantom.scan)
+    assert min(dice(result.labels, usual.labels).values()) > 0.95 and PNEUMOTHORAX not in result.chest
+    record = result.record()
+    assert record["chest"]["pneumothorax"]["volume_ml"] is None and "MR" in record["reasons"]["pneumothorax_volume_ml"]

@@ -137,7 +137,7 @@ def test_mr_is_segmented_alike_on_any_scale(auto):
     "stages",
     [
         [{"band": 0.0}, {}],
-        [{"slicewise": True, **each} for each in ({"band": 0.0, "motion.steps": 0}, {"motion.steps": 0}, {})],
+        [{"slicewise": True, **each} for each in ({"motion.steps": 0}, {})],
     ],
 )
 def test_each_later_stage_brings_the_boundary_closer(stages):

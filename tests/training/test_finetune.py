@@ -74,7 +74,7 @@ def test_cases_teach_their_own_networks_and_the_others_are_carried(configure, tm
 
 def test_a_run_of_format_1_goes_on_with_the_slice_networks(configure, tmp_path):
     changes = {"data.root": str(write_cases(tmp_path / "cases", "mr", 2, (48, 48, 10))), "trainer.max_epochs": 1}
-    targets = {f"{key}._target_": target for key, target in TRAINABLE["auto"].items()} | {"module.anew": True}
+    targets = {f"{key}._target_": target for key, target in TRAINABLE["auto"].items()} | {"module.format_1": True}
     train(first := configure(changes | targets, "finetune"))
     checkpoint = torch.load(last := Path(first.out, "last.ckpt"), weights_only=True)
     facts = {key: value for key, value in checkpoint["lungseg"]["settings"].items() if key not in targets}

@@ -16,18 +16,23 @@ JOINED = WHOLE // 4
 SLIVER_VOXELS = 1500
 # A piece of lung needs more voxels than this.
 SPECK_VOXELS = 8
+# Less lung than this, about 650 ml in an adult, is muscle or an organ if it hardly holds air.
+AIRLESS_VOXELS = 10_000
+# The share of its voxels that must then be aerated.
+LEAST_AERATED_SHARE = 0.15
 # In a slab, a finding counts as if it went on for this many voxels.
 FINDING_VOXELS = 12
 
 
 @stage("corrections")
-def correct(estimate: Estimate, stray_share: float, least_finding_ml: float) -> None:
+def correct(estimate: Estimate, stray_share: float, least_finding_ml: float, drop_airless: bool) -> None:
     """Drop stray pieces of lung, small pieces of effusion and pneumothorax, and everything if there is no lung.
 
     Args:
         stray_share: A piece is stray if it is smaller than this share of its lung's largest, or is a sliver that
             reaches no edge of the scan.
         least_finding_ml: The smallest finding that is kept, in an adult.
+        drop_airless: There is no lung if little was found and it hardly holds air. Whole airless lungs are kept.
     """
     shares, lung = estimate.shares, estimate.lung
     labels = (lung > JOINED) * ((shares[LEFT] > shares[RIGHT]) + np.uint8(RIGHT))
@@ -46,6 +51,11 @@ def correct(estimate: Estimate, stray_share: float, least_finding_ml: float) -> 
     if stray_share and sizes[is_lung].sum() < SLIVER_VOXELS:
         faces = np.concatenate([pieces.take([0, -1], axis).ravel() for axis in range(3)])
         sizes[is_lung & ~np.isin(np.arange(count + 1), faces)] = 0
+    if drop_airless and estimate.aerated is not None:
+        found = lung > WHOLE // 2
+        voxels, aerated = np.count_nonzero(found), np.count_nonzero(found & estimate.aerated)
+        if voxels < AIRLESS_VOXELS and aerated < LEAST_AERATED_SHARE * voxels:
+            sizes[is_lung] = 0
     lungs = sizes[is_lung].sum()
     for side in SIDES:
         least[side] = max(stray_share * sizes.max(where=label_of == side, initial=0), NOISE_SHARE * lungs, SPECK_VOXELS)

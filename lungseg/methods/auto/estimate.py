@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lungseg.labels import CHEST, LEFT, RIGHT
+from lungseg.labels import CHEST, LEFT, PNEUMOTHORAX, RIGHT
 from lungseg.methods.auto.pose import roll_of
 from lungseg.networks.chest import BLOCK, VOXEL_MM, WHOLE, ChestNet, from_blocks
-from lungseg.ops.intensity import normalise
+from lungseg.ops.intensity import AERATED, normalise
 from lungseg.ops.memory import chunks
 from lungseg.ops.profiling import stage
 from lungseg.ops.regions import bounding_box
@@ -46,6 +46,7 @@ class Estimate:
     voxel_mm: The size of a coarse voxel, by and large.
     spacing_mm: Its exact size along each axis.
     size: The body's size, relative to an adult's.
+    aerated: (D, H, W) the coarse voxels that hold air, if the scan is a CT.
     """
 
     shares: np.ndarray
@@ -53,6 +54,7 @@ class Estimate:
     voxel_mm: float
     spacing_mm: tuple[float, ...]
     size: float
+    aerated: np.ndarray | None = None
 
     @property
     def lung(self) -> np.ndarray:
@@ -115,7 +117,18 @@ def _run(stack: Stack, network: ChestNet, box: Box, voxel_mm: float, turns: int)
             found, size = _predict(network, images[body].rot90(turns, (1, 2)), stack.sign)
         shares[:, *body] = np.rot90(found, -turns, (2, 3))
     spacing_mm = tuple((part.stop - part.start) * mm / n for part, mm, n in zip(box, stack.spacing_mm, images.shape))
-    return Estimate(shares, box, voxel_mm, spacing_mm, size * voxel_mm / VOXEL_MM)
+    if stack.modality != "ct":
+        _air_as_lung(shares)
+    aerated = (images < AERATED).cpu().numpy() if stack.modality == "ct" else None
+    return Estimate(shares, box, voxel_mm, spacing_mm, size * voxel_mm / VOXEL_MM, aerated)
+
+
+def _air_as_lung(shares: np.ndarray) -> None:
+    """Lung gives as little signal in MR as free air does, so a pneumothorax there counts as the likelier lung."""
+    right = shares[RIGHT] >= shares[LEFT]
+    shares[RIGHT] += shares[PNEUMOTHORAX] * right
+    shares[LEFT] += shares[PNEUMOTHORAX] * ~right
+    shares[PNEUMOTHORAX] = 0
 
 
 def _predict(network: ChestNet, images: Tensor, sign: float) -> tuple[np.ndarray, float]:

@@ -40,11 +40,13 @@ class AutoSettings(MethodSettings):
     slicewise: Volumes too are labelled by the slice networks, and not by the 3D network.
     repose: A body that is small, large or turned is resampled and labelled again.
     stray_share: Pieces smaller than this share of their lung's largest are dropped.
+    drop_airless: In CT, a small, airless find is not lung; nor, for the slice networks, is any airless piece.
     least_finding_ml: Smaller pieces of effusion and pneumothorax are dropped. It scales with the body.
     band: The MLP decides voxels whose coarse logit is within this of zero. 0 skips the stage.
     motion: How the slice networks' outlines then move to the image's edges. `motion.steps=0` skips the stage.
     reach_mm: How far from a contour the image's edge is looked for.
     ct_level, mr_level: The edge is where the image has made this share of its rise. Raising it widens the lungs.
+        With none, that modality's outlines stay where the networks put them.
     planes: The slice networks vote from axial slices, with 2 also coronal, and with 3 also sagittal.
     tissue_penalty: Their logit penalty on soft tissue away from lesions. Raising it keeps less dense disease.
     nearest_side: Voxels just outside their lungs take the nearest one's side.
@@ -60,11 +62,12 @@ class AutoSettings(MethodSettings):
         default_factory=lambda: Motion(tension=0.0, rigidity=0.1, steps=3, tolerance_mm=0.0, collapse_mm2=0.0)
     )
     reach_mm: float = setting(2.0, 0.1, 20)
-    ct_level: float = setting(0.5, 0.05, 0.95)
-    mr_level: float = setting(0.35, 0.05, 0.95)
+    ct_level: float | None = setting(0.5, 0.05, 0.95)
+    mr_level: float | None = setting(None, 0.05, 0.95)
     planes: int = setting(3, 1, 3)
-    tissue_penalty: float = setting(2.5, 0, 2 * SURE)
+    tissue_penalty: float = setting(0.0, 0, 2 * SURE)
     nearest_side: bool = True
+    drop_airless: bool = True
 
 
 class Auto(Method):
@@ -79,7 +82,7 @@ class Auto(Method):
 
         settings, networks = self.settings, self.model.networks
         estimate = estimate_chest(stack, cast(ChestNet, networks["volume"]), settings.repose)
-        correct(estimate, settings.stray_share, settings.least_finding_ml)
+        correct(estimate, settings.stray_share, settings.least_finding_ml, settings.drop_airless)
         concerns, decisions = judge(stack, estimate)
         with stage("window MLP"):
             labels, lungs = place_lungs(stack, estimate, getattr(networks, "wall", None), settings.band)
@@ -99,19 +102,22 @@ class Auto(Method):
     def _by_slice(self, stack: Stack, progress: Progress | None) -> Found:
         assert self.model is not None
         settings = self.settings
-        start, logits = slicewise_outlines(
+        contours, logits = slicewise_outlines(
             stack,
             self.model,
             settings.planes,
             settings.tissue_penalty,
             settings.stray_share,
             settings.nearest_side,
+            settings.drop_airless,
             settings.band,
         )
-        with stage("contours"):
-            level = settings.ct_level if stack.modality == "ct" else settings.mr_level
-            force = edge_force(stack.voxels, stack.spacing_mm[1:], settings.reach_mm, level, *stack.levels)
-            contours = evolve(start, force, settings.motion, progress).contours
+        if level := settings.ct_level if stack.modality == "ct" else settings.mr_level:
+            with stage("contours"):
+                force = edge_force(stack.voxels, stack.spacing_mm[1:], settings.reach_mm, level, *stack.levels)
+                contours = evolve(contours, force, settings.motion, progress).contours
+        elif progress:
+            progress(0, contours)
         grid = tuple(stack.voxels.shape), stack.spacing_mm[1:]
         return Found(
             contours,

@@ -1,5 +1,6 @@
-"""`auto`'s slice networks: a 2D U-Net votes from up to three planes, and the window MLP corrects a band at 2 mm."""
+"""`auto`'s slice networks: a 2D U-Net votes from up to three planes, and a window MLP may correct a band at 2 mm."""
 
+import torch
 from torch import Tensor
 
 from lungseg.contours.batch import Contours
@@ -10,15 +11,23 @@ from lungseg.methods.auto.band import correct_band
 from lungseg.methods.auto.votes import SURE, Views, coarse_logits, penalise_soft_tissue
 from lungseg.networks.mlp import WindowMLP
 from lungseg.networks.model import Model
+from lungseg.ops.intensity import AERATED
 from lungseg.ops.memory import chunks
-from lungseg.ops.morphology import dilate, small_components
+from lungseg.ops.morphology import components, dilate, look_up, small_components
 from lungseg.ops.profiling import stage
 from lungseg.ops.resample import resize, resize_slices
 from lungseg.stack import Stack
 
 
 def slicewise_outlines(
-    stack: Stack, model: Model, planes: int, tissue_penalty: float, stray_share: float, nearest_side: bool, band: float
+    stack: Stack,
+    model: Model,
+    planes: int,
+    tissue_penalty: float,
+    stray_share: float,
+    nearest_side: bool,
+    drop_airless: bool,
+    band: float,
 ) -> tuple[Contours, Tensor]:
     """The outlines, and the logits of lung that they follow. The arguments after `model` are `AutoSettings`."""
     views, mlp = Views.of(stack), getattr(model.networks, "band", None)
@@ -26,6 +35,8 @@ def slicewise_outlines(
         logits, box = coarse_logits(model.networks["coarse"], views, planes)
     lung, right = logits[:, *box]
     penalise_soft_tissue(lung, views.coarse[box], tissue_penalty)
+    if drop_airless and stack.modality == "ct":
+        _drop_airless_pieces(lung, views.coarse[box])
     _drop_stray_pieces(lung, right, stray_share)
     if nearest_side:
         _take_nearest_side(lung, right)
@@ -45,6 +56,13 @@ def slicewise_probability(
     probability = resize(resize_slices(logits, shape[0]), shape[1:]).sigmoid()
     inside = rasterise(contours, shape, pixel_mm) > 0
     return probability.clamp(max=0.5).where(~inside, probability.clamp(min=0.501))
+
+
+def _drop_airless_pieces(lung: Tensor, images: Tensor) -> None:
+    """In one slice, an organ or fat can pass for collapsed lung."""
+    pieces, count = components(lung > 0, corners=True)
+    aerated = torch.bincount(pieces[images < AERATED], minlength=count) > 0
+    lung.masked_fill_(~look_up(aerated, pieces) & (lung > 0), -SURE)
 
 
 def _drop_stray_pieces(lung: Tensor, right: Tensor, share: float) -> None:

@@ -1,7 +1,6 @@
 """Training the slice network on cuts through synthetic volumes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -91,8 +90,7 @@ class CutModule(EdgeScoringModule):
             model.networks["coarse"] = CoarseNet(soft_tissue=True)
         if "band" in model.networks:  # it corrects another network's errors
             del model.networks["band"]
-        settings = {**model.settings, "tissue_penalty": 0.0, "mr_level": 0.5}
-        super().__init__(config, replace(model, settings=settings), ["coarse"])
+        super().__init__(config, model, ["coarse"])
         self.starts_trained = not anew
 
     @cached_property

@@ -60,7 +60,7 @@ class ChestModule(VolumeModule):
         if config.init is None:
             slices = {name: network for name, network in model.networks.items() if name in OF_SLICES}
             networks = nn.ModuleDict({"volume": ChestNet(widths, depths), **slices})
-            model = Model("auto", networks, settings=model.settings)
+            model = Model("auto", networks)
         super().__init__(config, model, ["volume"])
 
     def unused_settings(self) -> dict[str, str]:
