@@ -14,7 +14,7 @@ module:
 datamodule:
   _target_: lungseg.training.chest.data.ChestData
 trainer:
-  max_epochs: 20
+  max_epochs: 40
   steps_per_epoch: 500
   learning_rate: 0.004
   weight_decay: 0.05

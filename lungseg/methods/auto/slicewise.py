@@ -1,6 +1,5 @@
 """`auto`'s slice networks: a 2D U-Net votes from up to three planes, and a window MLP may correct a band at 2 mm."""
 
-import torch
 from torch import Tensor
 
 from lungseg.contours.batch import Contours
@@ -9,11 +8,11 @@ from lungseg.contours.trace import trace
 from lungseg.labels import LEFT, RIGHT
 from lungseg.methods.auto.band import correct_band
 from lungseg.methods.auto.votes import SURE, Views, coarse_logits, penalise_soft_tissue
+from lungseg.networks.coarse import airless_pieces
 from lungseg.networks.mlp import WindowMLP
 from lungseg.networks.model import Model
-from lungseg.ops.intensity import AERATED
 from lungseg.ops.memory import chunks
-from lungseg.ops.morphology import components, dilate, look_up, small_components
+from lungseg.ops.morphology import dilate, small_components
 from lungseg.ops.profiling import stage
 from lungseg.ops.resample import resize, resize_slices
 from lungseg.stack import Stack
@@ -36,7 +35,7 @@ def slicewise_outlines(
     lung, right = logits[:, *box]
     penalise_soft_tissue(lung, views.coarse[box], tissue_penalty)
     if drop_airless and stack.modality == "ct":
-        _drop_airless_pieces(lung, views.coarse[box])
+        lung.masked_fill_(airless_pieces(lung > 0, views.coarse[box]), -SURE)
     _drop_stray_pieces(lung, right, stray_share)
     if nearest_side:
         _take_nearest_side(lung, right)
@@ -56,13 +55,6 @@ def slicewise_probability(
     probability = resize(resize_slices(logits, shape[0]), shape[1:]).sigmoid()
     inside = rasterise(contours, shape, pixel_mm) > 0
     return probability.clamp(max=0.5).where(~inside, probability.clamp(min=0.501))
-
-
-def _drop_airless_pieces(lung: Tensor, images: Tensor) -> None:
-    """In one slice, an organ or fat can pass for collapsed lung."""
-    pieces, count = components(lung > 0, corners=True)
-    aerated = torch.bincount(pieces[images < AERATED], minlength=count) > 0
-    lung.masked_fill_(~look_up(aerated, pieces) & (lung > 0), -SURE)
 
 
 def _drop_stray_pieces(lung: Tensor, right: Tensor, share: float) -> None:
