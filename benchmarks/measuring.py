@@ -17,8 +17,10 @@ from lungseg.labels import LUNGS
 from lungseg.ops.regions import bounding_box
 from lungseg.phantom import thorax
 
+REPEATS = 7
 
-def times(work: Callable[[], object], repeats: int = 7) -> list[float]:
+
+def times(work: Callable[[], object], repeats: int = REPEATS) -> list[float]:
     """The median wall time and CPU time."""
     found = []
     for _ in range(repeats):
@@ -42,11 +44,12 @@ def peel_row(spacing_mm: tuple[float, float, float]) -> list[object]:
 
 def main() -> None:
     phantom = thorax((512, 512, 300))
-    result = Segmenter(device="cpu")(phantom.scan)
+    segmenter = Segmenter(device="cpu")
+    result, *fresh = (segmenter(phantom.scan) for _ in range(REPEATS + 1))
     as_floats = replace(phantom.scan, voxels=phantom.scan.voxels.astype(np.float32))
-    # `replace` gives a result that has computed nothing yet.
+    # `replace` gives a result that has measured nothing yet.
     cases = {
-        "The whole report": lambda: replace(result).record(),
+        "The whole report": lambda: fresh.pop().record(),
         "Without the chest labels' volumes": lambda: replace(result, make_chest=None).record(),
         "The same, for float32 voxels": lambda: replace(result, make_chest=None, scan=as_floats).record(),
     }

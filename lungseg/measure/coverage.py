@@ -50,9 +50,14 @@ def _border_contact_mm2(scan: Scan, labels: np.ndarray, box: tuple[slice, ...], 
     for axis, side in enumerate(box):
         marks, voxels = np.moveaxis(labels, axis, 0), np.moveaxis(scan.voxels, axis, 0)
         for last, beyond in ((side.start, side.start - 1), (side.stop - 1, side.stop)):
-            if not 0 <= beyond < len(voxels) or voxels[beyond].min() == voxels[beyond].max():
+            if not 0 <= beyond < len(voxels) or _is_blank(voxels[beyond]):
                 area_mm2 += np.count_nonzero(marks[last] == value) * _face_mm2(scan.grid.spacing_mm, axis)
     return area_mm2
+
+
+def _is_blank(plane: np.ndarray) -> bool:
+    """A sample nearly always shows that it is not, which spares reading a plane that lies across the memory."""
+    return all(part.min() == part.max() for part in (plane[::16, ::16], plane))
 
 
 def _padding_contact_mm2(scan: Scan, labels: np.ndarray, box: tuple[slice, ...], value: int) -> float:
