@@ -55,7 +55,7 @@ def test_each_option_is_the_same_under_hydra_and_in_python_and_builds(lungseg, g
         yaml.safe_load(lungseg(f"train {group}={name} snake.sided=false snake.start=circles --cfg job").out)
     )
     assert config == TrainConfig().changed({group: name, "snake.sided": False, "snake.start": "circles"})
-    if name != "wall":  # it needs a chest model to start from; tests/training/test_chest.py builds it
+    if name not in ("wall", "slices"):  # they need a chest model to start from; see tests/training/test_chest.py
         check(config.changed({"snake": SnakeSettings()}) if config.method == "auto" or "lobes" in name else config)
 
 

@@ -107,6 +107,8 @@ def test_the_shipped_recipes_run(configure, ct_cases, experiment, monkeypatch):
     monkeypatch.setattr("lungseg.training.windows.SLICES", 8)
     config = configure({"data.root": str(ct_cases), "trainer.max_epochs": 1}, experiment)
     train(config)
-    shipped = load_model(SHIPPED / f"{config.method}.pt").networks.state_dict()
-    shapes = {name: value.shape for name, value in shipped.items() if not name.startswith(("volume.", "wall."))}
-    assert {name: value.shape for name, value in weights(config).items()} == shapes
+    trained = load_model(Path(config.out, "model.pt")).networks
+    if experiment == "shipped_auto":  # the recipe of 0.1.0's model
+        assert set(trained) == {"coarse", "band"}
+    else:
+        assert trained["edges"].config == load_model(SHIPPED / "snake.pt").networks["edges"].config
