@@ -14,6 +14,9 @@ module:
   _target_: lungseg.training.chest.cuts.CutModule
 datamodule:
   _target_: lungseg.training.chest.cuts.CutData
+  volumes: 16
+  shape: [80, 80, 96]
+  showings: 80
 trainer:
   max_epochs: 22
   steps_per_epoch: 280

@@ -117,9 +117,11 @@ def _run(stack: Stack, network: ChestNet, box: Box, voxel_mm: float, turns: int)
             found, size = _predict(network, images[body].rot90(turns, (1, 2)), stack.sign)
         shares[:, *body] = np.rot90(found, -turns, (2, 3))
     spacing_mm = tuple((part.stop - part.start) * mm / n for part, mm, n in zip(box, stack.spacing_mm, images.shape))
-    if stack.modality != "ct":
+    aerated = None
+    if stack.modality == "ct":
+        aerated = (images < AERATED).cpu().numpy()
+    else:
         _air_as_lung(shares)
-    aerated = (images < AERATED).cpu().numpy() if stack.modality == "ct" else None
     return Estimate(shares, box, voxel_mm, spacing_mm, size * voxel_mm / VOXEL_MM, aerated)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,18 +31,6 @@ PLANE_SHARES, UPSIDE_DOWN_SHARE = (0.45, 0.43, 0.12), 0.06
 
 class CutData(ChestData):
     """Feeds a `CutModule` with one slice from each of a step's `volumes`."""
-
-    def __init__(
-        self,
-        config: TrainConfig,
-        *cases: Any,
-        volumes: int = 16,
-        shape: Sequence[int] = (80, 80, 96),
-        showings: int = 80,
-        heads: int = 9,
-        limbs: int = 7,
-    ) -> None:
-        super().__init__(config, *cases, volumes=volumes, shape=shape, showings=showings, heads=heads, limbs=limbs)
 
     @property
     def painted_at_once(self) -> int:

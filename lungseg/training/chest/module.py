@@ -56,11 +56,12 @@ class ChestModule(VolumeModule):
     label_set = CHEST.name
 
     def __init__(self, config: TrainConfig, widths: Sequence[int] = WIDTHS, depths: Sequence[int] = DEPTHS) -> None:
-        model = load_model(SHIPPED / SLICE_MODEL) if config.init is None else chest_model(config, "further training")
         if config.init is None:
-            slices = {name: network for name, network in model.networks.items() if name in OF_SLICES}
-            networks = nn.ModuleDict({"volume": ChestNet(widths, depths), **slices})
-            model = Model("auto", networks)
+            shipped = load_model(SHIPPED / SLICE_MODEL).networks
+            slices = {name: network for name, network in shipped.items() if name in OF_SLICES}
+            model = Model("auto", nn.ModuleDict({"volume": ChestNet(widths, depths), **slices}))
+        else:
+            model = chest_model(config, "further training")
         super().__init__(config, model, ["volume"])
 
     def unused_settings(self) -> dict[str, str]:
