@@ -57,13 +57,15 @@ class Labelled:
             "labels": self.labels,
             "ignore": self.ignore,
         }
-        facts = {"modality": self.scan.modality, "scan": self.scan.name, "name": self.name}
+        facts = {"modality": self.scan.modality, "scan": self.scan.name, "name": self.name} | {
+            "windowed": self.scan.windowed
+        }
         return facts | {key: torch.from_numpy(array.copy(order="K")) for key, array in arrays.items()}
 
     @classmethod
     def unpacked(cls, item: dict[str, Any]) -> "Labelled":
         grid = Grid(item["voxels"].shape, item["affine"].numpy())
-        scan = Scan(item["voxels"].numpy(), grid, item["modality"], item["scan"])
+        scan = Scan(item["voxels"].numpy(), grid, item["modality"], item["scan"], windowed=item.get("windowed", False))
         return cls(scan, item["labels"].numpy(), item["ignore"].numpy(), item["name"])
 
 

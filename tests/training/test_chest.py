@@ -10,11 +10,13 @@ from torch.nn import functional as F
 
 from lungseg import Segmenter
 from lungseg.io.model_file import load_model
+from lungseg.io.scans import as_scan
 from lungseg.methods.auto.pose import roll_of
 from lungseg.methods.auto.votes import viewed
 from lungseg.networks.chest import WHOLE, ChestNet
 from lungseg.phantom import thorax
 from lungseg.stack import Stack, orient
+from lungseg.training.cases import Labelled
 from lungseg.training.chest import objective
 from lungseg.training.chest.cuts import _cut
 from lungseg.training.chest.disease import sicken
@@ -163,3 +165,9 @@ def test_chest_wall_slices_and_fine_tuning_in_turn_give_a_model_that_segments(co
     assert torch.equal(weights(cuts)["coarse.head.weight"], third["coarse.head.weight"])  # no case is a single slice
     scan = thorax((48, 48, 12)).scan
     assert Segmenter(weights=Path(tuned.out, "model.pt"))(scan).probability.shape == scan.grid.shape
+
+
+def test_a_cached_case_is_still_known_to_be_windowed():
+    phantom = thorax((48, 48, 12))
+    scan = as_scan(phantom.scan.voxels.clip(-160, 240), affine=phantom.scan.grid.affine)
+    assert Labelled.unpacked(Labelled(scan, phantom.labels).packed()).scan.windowed
