@@ -1,5 +1,5 @@
-PYTHON ?= python3
-TORCH ?= torch==2.13.0
+PYTHON ?= python$(shell cat .python-version)
+TORCH ?= torch==2.15.0
 BIN := .venv/bin
 
 .PHONY: demo test lint lowest notebooks weights

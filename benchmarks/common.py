@@ -3,14 +3,12 @@
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import torch
 
 if TYPE_CHECKING:
     from lungseg.training.cases import Labelled
-
-T = TypeVar("T")
 
 
 def labelled(folder: str) -> list["Labelled"]:
@@ -27,7 +25,7 @@ def now() -> float:
     return time.perf_counter()
 
 
-def timed(work: Callable[[], T]) -> tuple[T, float]:
+def timed[T](work: Callable[[], T]) -> tuple[T, float]:
     """What `work` returns, and its wall time."""
     start = now()
     return work(), now() - start

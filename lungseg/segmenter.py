@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,8 +36,6 @@ from lungseg.quality.checks import anatomy_concerns, second_opinion
 from lungseg.quality.header import header_concerns
 from lungseg.segmentation import Segmentation
 from lungseg.stack import Stack, restore, restore_box
-
-T = TypeVar("T")
 
 
 class Segmenter:
@@ -200,7 +198,7 @@ class Segmenter:
         )
 
 
-def _run_on(
+def _run_on[T](
     device: torch.device, may_fall_back: bool, scan: Scan, work: Callable[[torch.device], T]
 ) -> tuple[T, tuple[str, ...]]:
     """`work` on `device`, or else on the CPU with a note of why."""

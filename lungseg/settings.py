@@ -8,11 +8,9 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, Self, get_args, get_type_hints
 
 from lungseg.errors import SettingError
-
-S = TypeVar("S", bound="Settings")
 
 
 def setting(default: Any, low: float = -math.inf, high: float = math.inf, choices: Sequence[Any] = ()) -> Any:
@@ -29,7 +27,7 @@ class Settings:
         for field in dataclasses.fields(self):
             check_setting(field.name, getattr(self, field.name), hints[field.name], **field.metadata)
 
-    def changed(self: S, changes: Mapping[str, Any]) -> S:
+    def changed(self, changes: Mapping[str, Any]) -> Self:
         """A copy with `changes`, whose keys may be dotted (`left.balloon`) or hold nested mappings."""
         names = [field.name for field in dataclasses.fields(self)]
         values: dict[str, Any] = {}

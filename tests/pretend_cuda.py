@@ -210,6 +210,8 @@ class PretendCuda(ExitStack):
         }
         for name, answer in answers.items():
             self.enter_context(patch.object(torch.cuda, name, lambda *args, answer=answer, **kwargs: answer))
+        # Optimisers ask the real accelerator of a CUDA build whether it is capturing a graph.
+        self.enter_context(patch.object(torch.accelerator, "current_accelerator", lambda *args, **kwargs: None))
         self.enter_context(patch.object(torch, "Generator", _PretendGenerator))
         self.enter_context(_Kernels(self))
         self.enter_context(_Interface(self))

@@ -3,12 +3,14 @@
 import os
 import shutil
 import sys
+from argparse import ArgumentParser
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import hydra
 import yaml
@@ -54,7 +56,9 @@ def launch(name: str, line: CommandLine, defaults: Mapping[str, Any], check: Job
     with _setting_errors(), _undone_if_refused(_check_jobs(name, line, check)) if line.runs else nullcontext():
         try:
             sys.argv, os.environ["HYDRA_FULL_ERROR"] = [argv[0], *line.overrides, *line.flags], "1"
-            hydra.main(str(CONF), name, version_base="1.3")(job)()
+            # argparse refuses help that is not a string, and Hydra 1.3 gives it a lazy object.
+            with patch.object(ArgumentParser, "_check_help", lambda *_: None, create=True):
+                hydra.main(str(CONF), name, version_base="1.3")(job)()
         finally:
             sys.argv, os.environ["HYDRA_FULL_ERROR"] = argv, full_error
 

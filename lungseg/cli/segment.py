@@ -13,7 +13,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 from threading import Thread
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from lungseg.errors import LungsegError, OutputError, SettingError
 from lungseg.io.files import ITK, NIFTI, PAIRS, split_name
@@ -31,7 +31,6 @@ from lungseg.segmentation import REPORT_FORMATS, Segmentation
 if TYPE_CHECKING:
     from lungseg.segmenter import Segmenter
 
-T = TypeVar("T")
 # The reader is imported before its thread starts: two threads that import one package can deadlock.
 _READERS = dict.fromkeys((*NIFTI, *PAIRS), "lungseg.io.nifti") | dict.fromkeys(ITK, "lungseg.io.itk")
 
@@ -206,7 +205,7 @@ def segment_cohort(
     return int(failed)
 
 
-def _in_background(work: Callable[[], T]) -> Future[T]:
+def _in_background[T](work: Callable[[], T]) -> Future[T]:
     """On a daemon thread, so that an error elsewhere ends the program at once."""
     future: Future[T] = Future()
 

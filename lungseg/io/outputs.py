@@ -8,6 +8,7 @@ written before their files and never removed, so neither a kill nor a parallel j
 import hashlib
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
@@ -99,8 +100,8 @@ def check_output(path: PathLike, inputs: Collection[PathLike] = ()) -> None:
     """Refuse a file that cannot be written, or that would replace an input. Nothing is created."""
     path = Path(path)
     try:
-        if path.exists():
-            if not path.is_file():
+        with suppress(FileNotFoundError):
+            if not stat.S_ISREG(path.stat().st_mode):  # `is_file` would hide a name that is too long
                 raise OutputError(f"{path} is a folder or a device; give the name of a file")
             if any(_is_part_of(path, Path(source)) for source in inputs):
                 raise OutputError(f"{path} is an input and would be overwritten; choose another output")

@@ -4,6 +4,7 @@ import numpy as np
 
 from lungseg.errors import LabelError
 from lungseg.geometry import Grid
+from lungseg.ops.regions import thinned
 
 # A label with more than this share of its voxels outside the scan belongs to another scan.
 MAX_OUTSIDE = 0.1
@@ -41,7 +42,7 @@ def share_outside(marks: np.ndarray, own: Grid, grid: Grid) -> float:
 def marked_points(marks: np.ndarray, grid: Grid) -> np.ndarray:
     """RAS+ millimetres (n, 3) of the non-zero voxels, thinned to about one every 4 mm in a large image."""
     steps = coarse_steps(grid)
-    indices = np.argwhere(marks[:: steps[0], :: steps[1], :: steps[2]]) * steps
+    indices = np.argwhere(thinned(marks, steps)) * steps
     return grid.to_patient(indices if len(indices) > 100 else np.argwhere(marks))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from lungseg.geometry import PLANES, Grid, Scan
 from lungseg.io.intensities import Calibrated, calibrate
 from lungseg.io.volume import Volume
+from lungseg.ops.regions import thinned
 
 # The preview has every slice, with at least this many rows and columns.
 PREVIEW_PIXELS = 96
@@ -45,7 +46,7 @@ def calibrate_resident(tensor: Any, volume: Volume, modality: str | None) -> Cal
     grid = Grid(volume.voxels.shape, volume.affine)
     steps = [max(1, size // PREVIEW_PIXELS) for size in grid.shape]
     steps[grid.axes_towards(PLANES[grid.slicing_plane()])[0][0]] = 1
-    preview = tensor[:: steps[0], :: steps[1], :: steps[2]].clone(memory_format=torch.contiguous_format)
+    preview = thinned(tensor, steps).clone(memory_format=torch.contiguous_format)
     # With the extremes in it, the preview hides no outlier and no NaN.
     middle = np.ravel_multi_index([size // 2 for size in preview.shape], preview.shape)
     preview.view(-1)[middle - 1], preview.view(-1)[middle] = tensor.aminmax()

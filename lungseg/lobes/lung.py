@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lungseg.labels import SIDES
 from lungseg.ops.morphology import bounding_box
+from lungseg.ops.regions import thinned
 from lungseg.stack import Stack
 
 # A lung's shape is sampled at about this spacing.
@@ -40,7 +41,7 @@ class Lung:
     def points_mm(self) -> Tensor:
         """Positions (n, 3) that sample the lung evenly."""
         steps = [round(step / mm) for step, mm in zip(self.steps_mm, self.stack.spacing_mm)]
-        index = self.mask[:: steps[0], :: steps[1], :: steps[2]].nonzero()
+        index = thinned(self.mask, steps).nonzero()
         return self.positions_mm(index * index.new_tensor(steps) if len(index) else self.mask.nonzero())
 
     def positions_mm(self, index: Tensor) -> Tensor:

@@ -57,7 +57,7 @@ class ChestNet(nn.Module):
         with torch.no_grad():  # training starts from how common each label is
             self.classes.bias.view(-1, BLOCK).copy_(torch.tensor(PRIOR_LOGITS)[:, None])
             self.size.weight.mul_(0.1)
-        self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last_3d)
 
     def forward(self, images: Tensor, sign: Tensor | float, seen: Tensor) -> tuple[Tensor, Tensor]:
         """Logits (B, 6, D, H, W) of the background and each `chest` label, and the size; see `describe`."""

@@ -1,17 +1,20 @@
 """The boundary and bounding box of a mask, for tensors and NumPy arrays alike. Scoring needs them without torch."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-Mask = TypeVar("Mask", np.ndarray, "Tensor")
+
+def thinned[Volume: (np.ndarray, "Tensor")](volume: Volume, steps: Iterable[int]) -> Volume:
+    """A view of one voxel in so many along each axis."""
+    return volume[tuple(slice(None, None, step) for step in steps)]
 
 
-def boundary(mask: Mask, axes: Sequence[int] = (-2, -1)) -> Mask:
+def boundary[Mask: (np.ndarray, "Tensor")](mask: Mask, axes: Sequence[int] = (-2, -1)) -> Mask:
     """The voxels of a boolean mask with a face neighbour outside it along `axes`; by default, within each slice."""
     interior = mask & mask  # a copy in the same memory order, in either library
     for axis in axes:
@@ -33,7 +36,7 @@ def grown(bits: np.ndarray) -> np.ndarray:
     return bits
 
 
-def bounding_box(mask: Mask, margin: int = 0) -> tuple[slice, ...]:
+def bounding_box[Mask: (np.ndarray, "Tensor")](mask: Mask, margin: int = 0) -> tuple[slice, ...]:
     """The box around the non-zero voxels of a 3D mask, `margin` wider where there is room; empty if there are none."""
     voxels: Any = mask
     if isinstance(mask, np.ndarray):

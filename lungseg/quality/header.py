@@ -4,6 +4,7 @@ import numpy as np
 
 from lungseg.geometry import Scan
 from lungseg.labels import RIGHT
+from lungseg.ops.regions import thinned
 
 _SAMPLES_PER_AXIS, _FEWEST_SAMPLES = 64, 500
 # Lungs more unequal than this are cut or diseased, so their shape says nothing about the header.
@@ -19,7 +20,7 @@ _FLATTEST, _TALLEST = 0.33, 1.8
 
 def header_concerns(scan: Scan, mask: np.ndarray) -> list[str]:
     steps = [max(1, size // _SAMPLES_PER_AXIS) for size in mask.shape]
-    sample = mask[:: steps[0], :: steps[1], :: steps[2]]
+    sample = thinned(mask, steps)
     indices = np.nonzero(sample)
     right = sample[indices] == RIGHT
     if len(right) < _FEWEST_SAMPLES or not _LEAST_SHARE_OF_BOTH < right.mean() < 1 - _LEAST_SHARE_OF_BOTH:

@@ -36,7 +36,7 @@ def test_negative_values_that_were_stored_as_unsigned_are_recovered(tmp_path):
 
 def test_a_saturated_mr_is_not_taken_for_wrapped_values():
     voxels = b.chest("mr")[0].voxels.clip(0)
-    saturated = np.where(voxels > np.quantile(voxels, 0.9), 65535, voxels).astype(np.uint16)
+    saturated = np.where(voxels > np.quantile(voxels, 0.9), np.uint16(65535), voxels).astype(np.uint16)
     assert "signed" not in " ".join(as_scan((saturated, SCAN.grid.affine)).decisions)
 
 

@@ -6,6 +6,7 @@ from lungseg.errors import LabelError
 from lungseg.geometry import Grid, Scan
 from lungseg.io.regrid import coarse_steps, marked_points
 from lungseg.labels import LEFT, RIGHT
+from lungseg.ops.regions import thinned
 
 # Of each of two lungs, at least this share lies on its own side of the sagittal plane halfway between them.
 OWN_SIDE = 0.8
@@ -46,11 +47,11 @@ def split_sides(mask: np.ndarray, grid: Grid, scan: Scan | None = None) -> np.nd
     across = 1 - OWN_SIDE < right < OWN_SIDE
     width_mm, *others_mm = np.ptp(points, axis=0)
     steps = coarse_steps(grid)
-    thinned = mask[:: steps[0], :: steps[1], :: steps[2]]
+    sample = thinned(mask, steps)
     coarse = None
     if width_mm > NARROWEST_PAIR * max(others_mm):
         may_touch = SMALLEST_LUNG < right < 1 - SMALLEST_LUNG
-        coarse = _nearest_lung(thinned, Grid(thinned.shape, grid.affine * [*steps, 1]), may_touch)
+        coarse = _nearest_lung(sample, Grid(sample.shape, grid.affine * [*steps, 1]), may_touch)
     if coarse is None and across:
         raise LabelError(
             "it marks one region across the midline, which cannot be split into two lungs; "
@@ -100,7 +101,7 @@ def _two_cores(mask: np.ndarray, grid: Grid) -> np.ndarray | None:
 def body_of(scan: Scan) -> np.ndarray:
     """The tissue of a scan, by a threshold, on every voxel that `coarse_steps` reaches."""
     steps = coarse_steps(scan.grid)
-    sample = scan.voxels[:: steps[0], :: steps[1], :: steps[2]]
+    sample = thinned(scan.voxels, steps)
     return sample > (_BODY_HU if scan.modality == "ct" else sample.mean() / 2)
 
 
