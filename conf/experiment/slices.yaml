@@ -17,6 +17,7 @@ datamodule:
   volumes: 16
   shape: [80, 80, 96]
   showings: 80
+  painted_at_once: 2
 trainer:
   max_epochs: 22
   steps_per_epoch: 280

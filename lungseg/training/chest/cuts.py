@@ -32,10 +32,6 @@ PLANE_SHARES, UPSIDE_DOWN_SHARE = (0.45, 0.43, 0.12), 0.06
 class CutData(ChestData):
     """Feeds a `CutModule` with one slice from each of a step's `volumes`."""
 
-    @property
-    def painted_at_once(self) -> int:
-        return 2
-
     def paint(self, sources: Sequence[Source]) -> Examples:
         return synthesise(sources, self.shape, for_slices=True)
 

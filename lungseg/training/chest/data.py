@@ -35,6 +35,7 @@ class ChestData(LungData):
     Args:
         volumes, shape: The number and size of a step's volumes.
         showings: How often an epoch shows each synthetic volume, moved a little. Painting costs as much as learning.
+        painted_at_once: The volumes in one batch of synthesis, two or more. A GPU needs dozens to be kept busy.
         heads, limbs: How many made-up scans without lung are painted from too.
     """
 
@@ -47,11 +48,13 @@ class ChestData(LungData):
         volumes: int = 2,
         shape: Sequence[int] = (64, 64, 80),
         showings: int = 5,
+        painted_at_once: int = 3,
         heads: int = 9,
         limbs: int = 7,
     ) -> None:
         super().__init__(config, *cases)
         self.volumes, self.shape, self.showings, self.lungless = volumes, shape, showings, (heads, limbs)
+        self.painted_at_once = painted_at_once
 
     def prepared(self, case: Labelled) -> Item:
         return inpainted(case).packed()
@@ -69,11 +72,6 @@ class ChestData(LungData):
             batch = self.paint([self.sources[n] for n in odds.multinomial(self.painted_at_once, True).tolist()])
             self.painted += [batch[n] for n in range(self.painted_at_once)]
         self.order = torch.cat([torch.randperm(len(self.painted)) for _ in range(self.showings)]).tolist()
-
-    @property
-    def painted_at_once(self) -> int:
-        """At least one of them is MR and one CT, so this also sets the share of each."""
-        return max(self.volumes, 3)
 
     def paint(self, sources: Sequence[Source]) -> Examples:
         return synthesise(sources, self.shape)

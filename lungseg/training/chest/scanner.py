@@ -4,19 +4,37 @@ import torch
 from torch import Tensor
 
 from lungseg.training.chest.draws import Draws, constant, ramp
+from lungseg.training.chest.sources import Maps
 from lungseg.training.synthesis.draws import bell
 from lungseg.training.synthesis.scanner import rows_to_one
 
 
-def field_of_view(draws: Draws) -> tuple[Tensor, Tensor]:
+def field_of_view(maps: Maps, draws: Draws) -> tuple[Tensor, Tensor]:
     """The centre and half the size (3, B, 1, 1, 1) of a box: often everything, sometimes tight, sometimes a slab."""
     whole = constant(draws.shape, draws.device).view(3, 1, 1, 1, 1) * (draws.voxel_mm / 2)
     shares = torch.stack([draws.uniform(0.3, 1).lerp(draws.uniform(0.75, 1), draws.sometimes(0.4)) for _ in range(3)])
     cropped = torch.stack([draws.chance(0.65) for _ in range(3)]) * draws.sometimes(0.4)
     half_mm = whole * (1 - cropped * (1 - shares))
-    for axis, probability in enumerate((0.09, 0.02)):
+    for axis, probability in enumerate((0.12, 0.02)):
         half_mm[axis].lerp_(draws.log_uniform(4, 45), draws.sometimes(probability))
-    return (whole - half_mm) * draws.vector(0.45).clamp_(-1, 1), half_mm
+    centre_mm = (whole - half_mm) * draws.vector(0.45).clamp_(-1, 1)
+
+    low_mm, high_mm = _lung_box(maps, draws)
+    tight = draws.sometimes(0.12) * (high_mm > low_mm).all(0)
+    margin_mm = draws.uniform(-15, 20).clamp_(min=draws.voxel_mm / 2)
+    return centre_mm.lerp((low_mm + high_mm) / 2, tight), half_mm.lerp((high_mm - low_mm) / 2 + margin_mm, tight)
+
+
+def _lung_box(maps: Maps, draws: Draws) -> tuple[Tensor, Tensor]:
+    """The lowest and highest positions (3, B, 1, 1, 1) in one lung, or in both. Without lung, the low is higher."""
+    right = draws.chance(0.65)
+    lung = maps.right * right + maps.left * (1 - right * draws.chance(0.55)) > 0.5
+    lows, highs = [], []
+    for axis, line in enumerate(draws.axes_mm, 1):
+        present = lung.any([other for other in (1, 2, 3) if other != axis], keepdim=True)
+        lows.append(torch.where(present, line, line.max()).amin(axis, keepdim=True))
+        highs.append(torch.where(present, line, line.min()).amax(axis, keepdim=True))
+    return torch.stack(lows), torch.stack(highs)
 
 
 def ct_image(signal: Tensor, draws: Draws) -> Tensor:

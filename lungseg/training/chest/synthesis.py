@@ -17,7 +17,8 @@ from lungseg.training.chest.scanner import ct_image, field_of_view, mr_image
 from lungseg.training.chest.sources import Maps, Source
 from lungseg.training.chest.surroundings import surround
 
-CT_SHARE = 0.64
+# The share of the volumes that are CT. A single MR slice is harder to read, so slices have more MR.
+CT_SHARE, CT_SHARE_OF_SLICES = 0.64, 0.5
 
 
 @torch.no_grad()
@@ -27,7 +28,7 @@ def synthesise(sources: Sequence[Source], shape: Sequence[int] = (80, 80, 96), f
     `for_slices` leaves out the turns, sizes and scans that one slice could not be read in.
     """
     draws = Draws(len(sources), tuple(shape), VOXEL_MM, sources[0].maps.device)
-    cts = min(round(CT_SHARE * draws.count), draws.count - 1)
+    cts = min(round((CT_SHARE_OF_SLICES if for_slices else CT_SHARE) * draws.count), draws.count - 1)
     ct, mr = slice(cts), slice(cts, None)
     # Most scans are ordinary, and so is most of any scan: hard patients and hard scans are drawn apart.
     patient_odds, scan_odds = (0.15 + 0.95 * draws.chance(hard) for hard in (0.8, 0.65))
@@ -41,7 +42,7 @@ def synthesise(sources: Sequence[Source], shape: Sequence[int] = (80, 80, 96), f
     sicken(bodies, fill_pleura(bodies, patient), patient)
     body, maps = surround(bodies, patient), bodies.maps
 
-    centre_mm, half_mm = field_of_view(draws)
+    centre_mm, half_mm = field_of_view(maps, draws)
     up, back, left = ((axis - centre) / half for axis, centre, half in zip(draws.axes_mm, centre_mm, half_mm))
     seen = (up.abs() <= 1) & (back.abs() <= 1) & (left.abs() <= 1) & in_slices & (in_plane | (draws.chance(0.6) > 0))
 
@@ -63,6 +64,11 @@ def synthesise(sources: Sequence[Source], shape: Sequence[int] = (80, 80, 96), f
     padding = is_ct * lungs_only.maximum(body_only) * draws.sometimes(0.45)
     images = images.sub_(padding).mul_(kept).add_(padding)
 
+    # MR shows neither lung nor free air, so there they are one.
+    hidden_air = bodies.pneumothorax * (1 - is_ct)
+    maps.right.addcmul_(hidden_air, 1 - maps.leftness)
+    maps.left.addcmul_(hidden_air, maps.leftness)
+    bodies.pneumothorax.sub_(hidden_air)
     sides = maps.right.lerp(maps.left, pose.mirrored), maps.left.lerp(maps.right, pose.mirrored)
     others = (share * (1 - lungs_only) for share in (maps.airway, bodies.effusion, bodies.pneumothorax))
     shares = torch.stack([*sides, *others], 1).mul_(circle[:, None])
