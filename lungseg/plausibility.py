@@ -18,6 +18,6 @@ def volume_concerns(stack: Stack, ml: dict[int, float], size: float = 1.0, compa
         concerns.append(f"The {large} lung's {most:.0f} ml is more than a lung holds; check the voxel size.")
     if compare and most > SLIVER_ML * size**3 and least < LEAST_SHARE * most:
         concerns.append(f"The {small} lung has {max(least, 0):.0f} ml against the {large}'s {most:.0f} ml.")
-    if stack.plane == "sagittal" and len(stack.voxels) == 1 and most > 0:
+    if stack.plane == "sagittal" and stack.shape[0] == 1 and most > 0:
         concerns.append("A single sagittal slice hardly shows its side; check which lung this is.")
     return concerns

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,50 +13,52 @@ from torch import Tensor
 from lungseg.errors import ScanError
 from lungseg.geometry import PLANES, Grid, Scan
 from lungseg.hounsfield import LOWEST_HU
-from lungseg.ops.intensity import levels
+from lungseg.ops.intensity import CT_LEVELS, mr_scan_levels
 from lungseg.ops.memory import chunks, large_zeros
+from lungseg.ops.mirrored import Mirrored, flipped, mirrored_box
 from lungseg.ops.resample import resize, size_near, slice_weights
 
 # Methods resample to fixed sizes in millimetres, so a larger extent would take memory without bound.
 LARGEST_MM3 = 4e9
 
 
-def _flipped(volume: Tensor, flips: tuple[int, ...]) -> Tensor:
-    """A contiguous volume with the axes `flips` reversed. It is copied a chunk at a time, to stay in the cache."""
-    if not flips and volume.is_contiguous():
-        return volume
-    out, (count, rows, _) = large_zeros(volume.shape, volume, volume.dtype), volume.shape
-    if volume.is_contiguous() and 2 not in flips:  # whole rows move, in one pass
-        order = torch.arange(count * rows, device=volume.device).view(count, rows).flip(flips).flatten()
-        return torch.index_select(volume.flatten(0, 1), 0, order, out=out.flatten(0, 1)).view_as(out)
-    for part in chunks(count, volume[0].numel(), volume.device):
-        out[slice(count - part.stop, count - part.start) if 0 in flips else part] = volume[part].flip(flips)
-    return out
-
-
-def orient(array: np.ndarray | Tensor, grid: Grid, plane: str, device: torch.device | str) -> Tensor:
-    """An array on `grid` as a contiguous (slice, row, column) tensor. It may share the array's memory."""
+def _mirrored(array: np.ndarray | Tensor, grid: Grid, plane: str, device: torch.device | str) -> Mirrored:
     if isinstance(array, np.ndarray):
         if array.dtype not in (np.uint8, np.int16, np.int32, np.float32) or min(array.strides) < 0:
             array = array.astype(np.int32 if array.dtype == np.uint16 else np.float32)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # read-only arrays are only read
             array = torch.from_numpy(array)
     order, flips = grid.axes_towards(PLANES[plane])
-    return _flipped(array.to(device).permute(order), flips)
+    slices = array.to(device).permute(order)
+    return Mirrored(slices, flips) if slices.is_contiguous() else Mirrored(flipped(slices, flips))
+
+
+def orient(array: np.ndarray | Tensor, grid: Grid, plane: str, device: torch.device | str) -> Tensor:
+    """An array on `grid` as a contiguous (slice, row, column) tensor. It may share the array's memory."""
+    return _mirrored(array, grid, plane, device).whole
 
 
 def restore(slices: Tensor, grid: Grid, plane: str) -> np.ndarray:
     """The inverse of `orient`."""
     order, flips = grid.axes_towards(PLANES[plane])
-    return _flipped(slices, flips).cpu().numpy().transpose(np.argsort(order))
+    return flipped(slices, flips).cpu().numpy().transpose(np.argsort(order))
 
 
 def restore_box(box: Sequence[slice], grid: Grid, plane: str) -> tuple[slice, ...]:
     """Where on `grid` a box of the slices lies."""
     order, flips = grid.axes_towards(PLANES[plane])
-    sizes = [grid.shape[axis] for axis in order]
-    spans = [slice(n - at.stop, n - at.start) if i in flips else at for i, (at, n) in enumerate(zip(box, sizes))]
+    spans = mirrored_box(box, [grid.shape[axis] for axis in order], flips)
     return tuple(spans[axis] for axis in np.argsort(order))
+
+
+class _Voxels:
+    """The field `Stack.voxels`. It may be given a `Mirrored`, which is not copied whole until the field is read."""
+
+    def __get__(self, stack: "Stack", _owner: object) -> Tensor:
+        return stack.held.whole
+
+    def __set__(self, stack: "Stack", voxels: Tensor | Mirrored) -> None:
+        vars(stack)["_held"] = voxels if isinstance(voxels, Mirrored) else Mirrored(voxels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +70,7 @@ class Stack:
     as in `Scan`.
     """
 
-    voxels: Tensor
+    voxels: _Voxels
     spacing_mm: tuple[float, float, float]
     modality: str
     plane: str = "axial"
@@ -82,12 +84,25 @@ class Stack:
         if math.prod(extents_mm) > LARGEST_MM3:
             size = " x ".join(f"{mm / 1000:.3g}" for mm in extents_mm)
             raise ScanError(f"{scan.name}: it spans {size} m, far more than a body; correct its voxel size")
-        return cls(orient(scan.stored, scan.grid, plane, device), spacing_mm, scan.modality, plane, scan.windowed)
+        return cls(_mirrored(scan.stored, scan.grid, plane, device), spacing_mm, scan.modality, plane, scan.windowed)
+
+    @property
+    def held(self) -> Mirrored:
+        """The voxels as the scan holds them. Reading parts of a large scan through this spares a copy of it."""
+        held: Mirrored = vars(self)["_held"]
+        return held
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.held.stored.shape
+
+    def within(self, box: Sequence[slice]) -> "Stack":
+        return replace(self, voxels=self.held.within(box))
 
     @property
     def extent_mm(self) -> tuple[float, float]:
         """Height and width of a slice."""
-        return self.voxels.shape[1] * self.spacing_mm[1], self.voxels.shape[2] * self.spacing_mm[2]
+        return self.shape[1] * self.spacing_mm[1], self.shape[2] * self.spacing_mm[2]
 
     @property
     def sign(self) -> float:
@@ -97,7 +112,7 @@ class Stack:
     @cached_property
     def levels(self) -> tuple[Tensor | float, Tensor | float]:
         """The value of air, and that of soft tissue above it, for `ops.intensity.normalise`."""
-        return levels(self.voxels, self.modality)
+        return CT_LEVELS if self.modality == "ct" else mr_scan_levels(self.voxels)
 
     def pixel_mm(self, shape: Sequence[int]) -> tuple[float, float]:
         """Height and width of a pixel of images (..., H, W) of this `shape` that cover the slices."""
@@ -105,19 +120,24 @@ class Stack:
 
     def shape_near(self, pixel_mm: float, tolerance: float = 0.1) -> tuple[int, int]:
         """Rows and columns that cover a slice with pixels of about `pixel_mm`; see `size_near`."""
-        height, width = (size_near(self.voxels.shape[i], self.spacing_mm[i], pixel_mm, tolerance) for i in (1, 2))
+        height, width = (size_near(self.shape[i], self.spacing_mm[i], pixel_mm, tolerance) for i in (1, 2))
         return height, width
 
     def resized(self, shape: Sequence[int], count: int | None = None) -> Tensor:
         """Float slices (S, *shape) over the same extent, or `count` of them, with CT padding raised to air."""
-        old, height, width = self.voxels.shape
-        count = count or old
-        out = large_zeros((count, *shape), self.voxels, torch.float32)
-        for part in chunks(count, height * width * max(old // count, 1), self.voxels.device):
-            near, weights = (part, None) if count == old else slice_weights(old, count, part, self.voxels.device)
-            images = self.voxels[near]
+        (old, height, width), stored = self.shape, self.held.stored
+        count, in_plane = count or old, [axis for axis in self.held.flips if axis]
+        out = large_zeros((count, *shape), stored, torch.float32)
+        for part in chunks(count, height * width * max(old // count, 1), stored.device):
+            near, weights = (part, None) if count == old else slice_weights(old, count, part, stored.device)
+            images = self.held.within([near]).stored
+            images = images.flip(0) if 0 in self.held.flips else images
             images = (images.clamp(min=LOWEST_HU) if self.modality == "ct" and images.is_signed() else images).float()
             if weights is not None:
                 images = (weights @ images.flatten(1)).view(-1, height, width)
-            out[part] = resize(images, shape)
+            out[part] = resize(images.flip(in_plane) if in_plane else images, shape)
         return out
+
+
+# Set afterwards, because in the class it would be the field's default.
+Stack.voxels = _Voxels()  # type: ignore[misc]

@@ -10,6 +10,7 @@ from lungseg.hounsfield import AIR_HU, HIGHEST_PADDING_HU, PADDING_HU
 from lungseg.io import ct_values
 from lungseg.io.damage import blank_slabs, has_wrapped
 from lungseg.io.padding import Padding, find_padding
+from lungseg.io.parallel import copied
 from lungseg.io.sample import Sample, share
 from lungseg.io.volume import Volume, listed
 
@@ -63,7 +64,7 @@ class Calibrated:
     def own(self) -> np.ndarray:
         """The voxels, copied if they are the caller's, so that they can be changed or kept."""
         if self.borrowed:
-            self.voxels, self.borrowed = self.voxels.copy(order="K"), False
+            self.voxels, self.borrowed = copied(self.voxels), False
         return self.voxels
 
 

@@ -14,6 +14,7 @@ from lungseg.io.files import PathLike
 from lungseg.io.formats import list_series, read_volumes
 from lungseg.io.intensities import Calibrated, calibrate
 from lungseg.io.memory import from_memory, split_geometry
+from lungseg.io.parallel import copied
 from lungseg.io.placement import place_volume
 from lungseg.io.resident import ResidentScan, calibrate_resident
 from lungseg.io.tree import find_scans, scan_name
@@ -201,7 +202,7 @@ def _overridden(scan: Scan, overrides: _Overrides) -> Scan:
             concerns=tuple(unanswered),
             sides_assumed=scan.sides_assumed and not overrides.orientation,
         )
-    return scan if _is_frozen(scan.voxels) else _frozen(replace(scan, voxels=np.array(scan.voxels, order="K")))
+    return scan if _is_frozen(scan.voxels) else _frozen(replace(scan, voxels=copied(np.asarray(scan.voxels))))
 
 
 def _frozen(scan: Scan) -> Scan:

@@ -66,12 +66,14 @@ class Crop:
 
     @classmethod
     def of(cls, lung: Lung) -> "Crop":
-        voxels, mask, spacing_mm = lung.stack.voxels[lung.box], lung.mask, lung.stack.spacing_mm
+        voxels, mask, spacing_mm = lung.stack.held.within(lung.box), lung.mask, lung.stack.spacing_mm
         shape = [max(2, round(size * mm / STEP_MM)) for size, mm in zip(mask.shape, spacing_mm)]
         if spacing_mm[0] > 0.75 * STEP_MM:
             shape[0] = len(mask)
         parts = chunks(len(mask), mask[0].numel(), mask.device)
-        hu = torch.cat([resize(voxels[part].float().clamp(min=LOWEST_HU), shape[1:]) for part in parts])
+        hu = torch.cat(
+            [resize(voxels.within([part]).copy().float().clamp_(min=LOWEST_HU), shape[1:]) for part in parts]
+        )
         ratios = [old / new for old, new in zip(mask.shape, shape)]
         for axis, (size, ratio) in enumerate(zip(shape, ratios)):
             mask = mask.index_select(axis, ((torch.arange(size, device=mask.device) + 0.5) * ratio).long())

@@ -109,7 +109,7 @@ def load_lobe_model(path: str | PathLike[str]) -> Model:
 
 def _refuse_slab(scan: Scan, lung: Lung, prior: Any) -> None:
     needed_mm = [SHORTEST_MM, *(NARROWEST_SPREADS * prior.spread_mm[lung.side - 1, 1:]).tolist()]
-    for axis, (size, mm, least_mm) in enumerate(zip(lung.stack.voxels.shape, lung.stack.spacing_mm, needed_mm)):
+    for axis, (size, mm, least_mm) in enumerate(zip(lung.stack.shape, lung.stack.spacing_mm, needed_mm)):
         if size * mm < least_mm and len(lung.cut_ends(axis)) == 2:
             raise ScanError(
                 f"{scan.name}: it shows only {size * mm:.0f} mm from the middle of the {LUNGS[lung.side].name}, "

@@ -73,7 +73,7 @@ def _cross_sections(lung: Lung, axis: int) -> tuple[Tensor, Tensor]:
     """
     spacing_mm, part = lung.stack.spacing_mm, lung.box[axis]
     low_mm = max(0.0, part.start * spacing_mm[axis] - INDEPENDENT_MM)
-    high_mm = min(lung.stack.voxels.shape[axis] * spacing_mm[axis], part.stop * spacing_mm[axis] + INDEPENDENT_MM)
+    high_mm = min(lung.stack.shape[axis] * spacing_mm[axis], part.stop * spacing_mm[axis] + INDEPENDENT_MM)
     edges_mm = torch.linspace(low_mm, high_mm, LEVELS + 1, device=lung.mask.device)
     before = ((edges_mm[:, None] - lung.points_mm[:, axis]) / lung.steps_mm[axis] + 0.5).clamp_(0, 1).mean(1)
     return edges_mm, before.diff() / edges_mm.diff() * int(lung.mask.count_nonzero()) * math.prod(spacing_mm)

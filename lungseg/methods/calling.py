@@ -40,7 +40,7 @@ def call(method: Method, stack: Stack, **offered: Any) -> tuple[Found, Tensor, C
     if isinstance(found.lungs, Contours):
         contours = _checked_contours(found.lungs, stack, method.name)
         with stage("rasterise"):
-            return found, rasterise(contours, stack.voxels.shape, pixel_mm), partial(contours.to(CPU).to, CPU)
+            return found, rasterise(contours, stack.shape, pixel_mm), partial(contours.to(CPU).to, CPU)
     trusted = built_in and isinstance(found.lungs, Tensor)
     labels = cast(Tensor, found.lungs) if trusted else _checked_mask(found.lungs, stack, method.name)
     if found.outlines:
@@ -69,10 +69,10 @@ def _checked_mask(mask: object, stack: Stack, name: str) -> Tensor:
         mask = torch.from_numpy(mask.astype(np.float32) if mask.dtype.itemsize > 1 else mask.copy())
     if not isinstance(mask, Tensor):
         raise MethodError(f"method {name} returned {type(mask).__name__}; return a mask, Contours or Found")
-    if mask.shape != stack.voxels.shape:
+    if mask.shape != stack.shape:
         raise MethodError(
             f"method {name} returned a mask of shape {tuple(mask.shape)}; "
-            f"it must have that of stack.voxels, {tuple(stack.voxels.shape)}"
+            f"it must have that of stack.voxels, {tuple(stack.shape)}"
         )
     if mask.dtype == torch.bool:
         raise MethodError(f"method {name} returned a boolean mask, which shows no sides; use {_VALUES}")

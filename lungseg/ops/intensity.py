@@ -5,6 +5,8 @@ from torch import Tensor
 
 from lungseg.hounsfield import AIR_HU, WATER_HU
 
+# The air level of CT, and the tissue level above it.
+CT_LEVELS = float(AIR_HU), float(WATER_HU - AIR_HU)
 # Brighter voxels, such as bone and metal, are clipped to this.
 CEILING = 2.5
 # CT under this, -170 HU, holds air; fat lies above it.
@@ -26,10 +28,8 @@ def mr_levels(values: Tensor) -> tuple[Tensor, Tensor]:
     return air[:, 0], tissue[:, 0].clamp(min=1e-20)
 
 
-def levels(volume: Tensor, modality: str) -> tuple[Tensor | float, Tensor | float]:
-    """The air level, and the tissue level above it, of one scan."""
-    if modality == "ct":
-        return float(AIR_HU), float(WATER_HU - AIR_HU)
+def mr_scan_levels(volume: Tensor) -> tuple[Tensor, Tensor]:
+    """The air level, and the tissue level above it, of one MR scan."""
     step = max(1, round((volume.numel() / SAMPLE) ** 0.5))
     air, tissue = mr_levels(volume[:, ::step, ::step].reshape(1, -1).float())
     return air[0], tissue[0]

@@ -4,6 +4,7 @@ import math
 import pickle
 import re
 from contextlib import nullcontext
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ from lungseg.metrics import dice
 from lungseg.networks.chest import ChestNet, from_blocks, to_blocks
 from lungseg.networks.mlp import WindowMLP
 from lungseg.networks.model import Model
+from lungseg.ops import memory
 from lungseg.ops.indices import flat_nonzero, unravelled
 from lungseg.phantom import centred_grid, thorax
 from lungseg.stack import Stack, orient
@@ -159,17 +161,22 @@ def test_a_setting_that_the_model_does_not_use_is_named():
 @given(st.tuples(*[st.integers(1, 9)] * 3), st.tuples(*[st.integers(2, 25)] * 3))
 def test_upsampling_is_trilinear_in_any_box(coarse, size):
     shares = torch.rand((2, *coarse), generator=torch.Generator().manual_seed(0))
-    whole, part = (tuple(slice(start, 3 + n) for n in size) for start in (3, 4))
+    shares[0] *= shares[0] > 0.9
+    whole = tuple(slice(3, 3 + n) for n in size)
     estimate = Estimate(shares.numpy(), whole, 4.0, (4.0,) * 3, 1.0)
-    expected = F.interpolate(shares[None], size, mode="trilinear")[0, :, 1:, 1:, 1:]
-    torch.testing.assert_close(torch.cat([values for _, values in upsampled(estimate, shares, part)], 1), expected)
-    torch.testing.assert_close(at_voxels(estimate, shares, torch.tensor([[4, 4, 4]]))[0], expected[:, 0, 0, 0])
+    expected = F.interpolate(shares[None], size, mode="trilinear")[0]
+    found = torch.zeros([3 + n for n in size])
+    with patch.object(memory, "CPU_CHUNK", 200):
+        for part, values in upsampled(estimate, shares[0], shares[0].numpy() > 0):
+            found[part] = values
+    torch.testing.assert_close(found[3:, 3:, 3:], expected[0])
+    torch.testing.assert_close(at_voxels(estimate, shares, torch.tensor([[4, 4, 4]]))[0], expected[:, 1, 1, 1])
 
 
 def test_the_mlps_window_is_the_voxels_neighbourhood():
     voxels = torch.randint(-1000, 200, (5, 12, 14), generator=torch.Generator().manual_seed(0), dtype=torch.int16)
-    patch = Patch(Stack(voxels, (2.5, 1.5, 1.5), "ct"), (slice(1, 4), slice(0, 8), slice(4, 14)), 5)
-    inputs = patch.inputs(torch.tensor([[1, 1, 5]]), torch.zeros(1, 3))[0]
+    around = Patch(Stack(voxels, (2.5, 1.5, 1.5), "ct"), (slice(1, 4), slice(0, 8), slice(4, 14)), 5)
+    inputs = around.inputs(torch.tensor([[1, 1, 5]]), torch.zeros(1, 3))[0]
     expected = torch.cat([voxels[2, [0, 0, 1, 2, 3], 7:12].flatten(), voxels[[1, 3], 1, 9]]) / 500 + 1
     torch.testing.assert_close(inputs[:27], expected, atol=1 / 64, rtol=0)
 

@@ -1,7 +1,6 @@
 """The stored values of DICOM slices."""
 
 import io
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -12,10 +11,8 @@ from pydicom.encaps import generate_frames
 from lungseg.errors import ScanError
 from lungseg.io.dicom.codecs import DECODABLE, decode_frame, low_bits
 from lungseg.io.dicom.files import Header, read_whole
+from lungseg.io.parallel import THREADS
 from lungseg.io.volume import colour_error, decoding, naming
-
-# Threads that inflate or decode. Beyond this many, they only wait for the interpreter's lock.
-THREADS = min(32, os.cpu_count() or 1)
 
 
 def stored_type(header: Header) -> np.dtype:

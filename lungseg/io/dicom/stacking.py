@@ -8,10 +8,11 @@ import numpy as np
 
 from lungseg.errors import ScanError
 from lungseg.io.dicom.files import Header
-from lungseg.io.dicom.pixels import THREADS, read_planes, stored_type
+from lungseg.io.dicom.pixels import read_planes, stored_type
 from lungseg.io.dicom.slices import Slice, heights_mm
 from lungseg.io.dicom.values import needs_more_than_rescale, not_hounsfield, real_values
 from lungseg.io.intensities import to_int16
+from lungseg.io.parallel import THREADS
 from lungseg.io.volume import LPS_TO_RAS, Volume, check_size, listed
 
 # Positions are written with few decimals. A slice this close to a plane of the grid lies on it.

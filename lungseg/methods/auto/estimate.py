@@ -1,7 +1,7 @@
 """The chest network's answer: how much of each coarse voxel every `chest` label takes, and the body's size."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -77,9 +77,9 @@ class Estimate:
 
 def estimate_chest(stack: Stack, network: ChestNet, repose: bool) -> Estimate:
     """Run the network; and with `repose`, again on a body that it finds small, large or turned, made usual."""
-    longest_mm = max((n - 1) * mm for n, mm in zip(stack.voxels.shape, stack.spacing_mm)) + min(stack.spacing_mm)
+    longest_mm = max((n - 1) * mm for n, mm in zip(stack.shape, stack.spacing_mm)) + min(stack.spacing_mm)
     voxel_mm = min(VOXEL_MM, longest_mm / FEWEST_VOXELS) if repose else VOXEL_MM
-    turns, found = 0, _run(stack, network, tuple(slice(0, size) for size in stack.voxels.shape), voxel_mm, 0)
+    turns, found = 0, _run(stack, network, tuple(slice(0, size) for size in stack.shape), voxel_mm, 0)
     for _ in range(MOST_PASSES - 1 if repose else 0):
         wanted_turns = round(-roll_of(found.shares, found.spacing_mm) / (math.pi / 2)) % 4
         usual = USUAL_SIZES[0] < found.size * VOXEL_MM / found.voxel_mm < USUAL_SIZES[1]
@@ -93,14 +93,14 @@ def estimate_chest(stack: Stack, network: ChestNet, repose: bool) -> Estimate:
 
 def is_volume(stack: Stack) -> bool:
     """Whether the slices are many and close enough for the 3D network."""
-    return min(stack.voxels.shape) >= FEWEST_SLICES and max(stack.spacing_mm) <= WIDEST_GAP_MM
+    return min(stack.shape) >= FEWEST_SLICES and max(stack.spacing_mm) <= WIDEST_GAP_MM
 
 
 @stage("resample")
 def coarse_images(stack: Stack, voxel_mm: float, box: Box = (slice(None),)) -> Tensor:
     """A `box` of the stack, normalised, with voxels of about `voxel_mm`."""
-    part = replace(stack, voxels=stack.voxels[box])
-    count, *shape = (size_near(n, mm, voxel_mm) for n, mm in zip(part.voxels.shape, part.spacing_mm))
+    part = stack.within(box)
+    count, *shape = (size_near(n, mm, voxel_mm) for n, mm in zip(part.shape, part.spacing_mm))
     images = normalise(part.resized(shape, count), *stack.levels)
     # A soft-tissue window leaves the lungs as black as a pneumothorax, so all its air is raised to lung's level.
     return images.clamp_(min=LUNG_LEVEL) if stack.windowed else images

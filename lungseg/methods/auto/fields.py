@@ -12,7 +12,7 @@ from lungseg.contours.trace import trace
 from lungseg.devices import CPU
 from lungseg.labels import AIRWAY, EFFUSION, LEFT, PNEUMOTHORAX, RIGHT
 from lungseg.methods.auto.estimate import Box, Estimate
-from lungseg.methods.auto.upsampling import reach, upsampled
+from lungseg.methods.auto.upsampling import upsampled
 from lungseg.methods.auto.wall import FULL, Wall
 from lungseg.networks.chest import WHOLE
 from lungseg.networks.mlp import WindowMLP
@@ -28,25 +28,26 @@ TRACE = 4
 class LungField:
     """The probability of lung, from `FULL` for the right down to `-FULL` for the left, in bytes.
 
-    It is one lung's lead over the other and the airway, interpolated over `box`, except where the window MLP has
+    It is one lung's lead over the other and the airway, interpolated, except where the window MLP has
     decided. The lead is low at the junction line and the tracheal wall, which leaves those to the MLP. The field is
     kept in this small form, on the host, and each use interpolates it again.
 
     Attributes:
         shape: The stack's.
-        decided, decisions: Rising flat indices into the box, and the MLP's values there.
+        decided, decisions: Voxels (n, 3) of the stack, slice by slice, and the MLP's values there.
     """
 
     estimate: Estimate
     shape: tuple[int, ...]
-    box: Box | None
     decided: Tensor
     decisions: Tensor
 
     def parts(self) -> Iterator[tuple[Box, Tensor]]:
-        for part, values, offset in _interpolated(self.estimate, self.box, CPU):
-            first, last = self.decided.numpy().searchsorted([offset, offset + values.numel()])
-            values.view(-1)[self.decided[first:last] - offset] = self.decisions[first:last]
+        slices = self.decided[:, 0].contiguous().numpy()
+        for part, values in _interpolated(self.estimate, CPU):
+            first, last = slices.searchsorted([part[0].start, part[0].stop])
+            voxels = self.decided[first:last] - self.decided.new_tensor([span.start for span in part])
+            values[voxels.unbind(1)] = self.decisions[first:last]
             yield part, values
 
     def probability(self) -> Tensor:
@@ -72,28 +73,26 @@ def place_lungs(stack: Stack, estimate: Estimate, mlp: WindowMLP | None, band: f
 
     In CT, the MLP looks at shares whose logit is within `band` of 0. MR has no level that marks the boundary.
     """
-    labels, box = large_zeros(stack.voxels.shape, stack.voxels, torch.uint8), reach(estimate, estimate.lung > TRACE)
+    labels = large_zeros(stack.shape, stack.held.stored, torch.uint8)
     wall = Wall(mlp, stack, estimate, band) if mlp and band and stack.modality == "ct" else None
-    decided, decisions = [labels.new_zeros(0, dtype=torch.long)], [labels.new_zeros(0, dtype=torch.int8)]
-    for part, values, offset in _interpolated(estimate, box, labels.device):
+    decided, decisions = [labels.new_zeros((0, 3), dtype=torch.int32)], [labels.new_zeros(0, dtype=torch.int8)]
+    for part, values in _interpolated(estimate, labels.device):
         if wall:
-            at, found = wall(values, part)
-            values.view(-1).index_copy_(0, at, found)
-            decided.append(at + offset)
+            voxels, found = wall.decide(values, part)
+            decided.append(voxels)
             decisions.append(found)
         # Comparisons in place stay bytes, and run faster.
         torch.add(values.clone().gt_(HALF), values.lt_(-HALF), alpha=LEFT, out=labels.view(torch.int8)[part])
-    return labels, LungField(estimate, tuple(labels.shape), box, torch.cat(decided).cpu(), torch.cat(decisions).cpu())
+    return labels, LungField(estimate, tuple(labels.shape), torch.cat(decided).cpu(), torch.cat(decisions).cpu())
 
 
-def _interpolated(estimate: Estimate, box: Box | None, device: torch.device) -> Iterator[tuple[Box, Tensor, int]]:
-    """Each run of the box's slices, its values, and how many of the box's voxels come before it."""
-    lead = estimate.shares[RIGHT].astype(np.float32) - estimate.shares[LEFT]
-    signed = np.copysign((np.abs(lead) - estimate.shares[AIRWAY]).clip(min=0), lead) * ((FULL + 0.5) / WHOLE)
-    offset = 0
-    for part, values in upsampled(estimate, torch.from_numpy(signed).to(device), box) if box else ():
-        yield part, values.to(torch.int8), offset
-        offset += values.numel()
+def _interpolated(estimate: Estimate, device: torch.device) -> Iterator[tuple[Box, Tensor]]:
+    """The box around the lungs in each run of slices, and its values."""
+    support = estimate.lung > TRACE
+    lead = estimate.shares[RIGHT].astype(np.int16) - estimate.shares[LEFT]
+    signed = (np.abs(lead) - estimate.shares[AIRWAY]).clip(min=0) * np.sign(lead) * support
+    for part, values in upsampled(estimate, torch.from_numpy(signed).to(device) * ((FULL + 0.5) / WHOLE), support):
+        yield part, values.to(torch.int8)
 
 
 def beside_lungs(estimate: Estimate, shape: tuple[int, ...]) -> Tensor:
@@ -103,8 +102,8 @@ def beside_lungs(estimate: Estimate, shape: tuple[int, ...]) -> Tensor:
     for value in (AIRWAY, EFFUSION, PNEUMOTHORAX):
         # It takes what it has a quarter of, and more of than all else that is not lung.
         own = estimate.shares[value].astype(np.float32)
-        if box := reach(estimate, own > WHOLE / 4):
+        if (support := own > WHOLE / 4).any():
             margin = np.minimum((4 * own - WHOLE) / 3, 2 * own + lung - WHOLE)
-            for part, values in upsampled(estimate, torch.from_numpy(margin), box):
+            for part, values in upsampled(estimate, torch.from_numpy(margin), support):
                 labels[part].masked_fill_(values > 0, value)
     return labels

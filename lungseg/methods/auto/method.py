@@ -118,7 +118,7 @@ class Auto(Method):
                 contours = evolve(contours, force, settings.motion, progress).contours
         elif progress:
             progress(0, contours)
-        grid = tuple(stack.voxels.shape), stack.spacing_mm[1:]
+        grid = tuple(stack.shape), stack.spacing_mm[1:]
         return Found(
             contours,
             decisions=self._unused(OF_VOLUMES, "this scan was labelled by the slice networks"),

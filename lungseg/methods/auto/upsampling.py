@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -10,29 +11,39 @@ from lungseg.methods.auto.estimate import Box, Estimate
 from lungseg.ops.memory import chunks
 from lungseg.ops.regions import bounding_box
 
-
-def reach(estimate: Estimate, mask: np.ndarray) -> Box | None:
-    """The box of the stack that interpolation can spread a coarse `mask` over."""
-    return estimate.in_stack(bounding_box(mask, 1)) if mask.any() else None
+# Points are sampled in this many lots, because a CPU gives each lot to one core.
+LOTS = 8
 
 
-def upsampled(estimate: Estimate, values: Tensor, box: Box) -> Iterator[tuple[Box, Tensor]]:
-    """Coarse `values` (..., D, H, W), linearly interpolated in a `box` of the stack, a run of slices at a time."""
-    each = [_weights(*axis) for axis in zip(box, estimate.box, values.shape[-3:])]
-    used = [_span(weights) for weights in each[1:]]
-    slices, rows, columns = (values.new_tensor(w[:, span]) for w, span in zip(each, (slice(None), *used)))
-    values = values[..., used[0], used[1]]
-    for run in chunks(len(slices), len(rows) * len(columns) * values.shape[:-3].numel(), values.device):
-        near = _span(each[0][run])
-        planes = (slices[run, near] @ values[..., near, :, :].flatten(-2)).unflatten(-1, values.shape[-2:])
-        yield (slice(box[0].start + run.start, box[0].start + run.stop), *box[1:]), rows @ (planes @ columns.T)
+def upsampled(estimate: Estimate, values: Tensor, support: np.ndarray) -> Iterator[tuple[Box, Tensor]]:
+    """Coarse `values` (D, H, W), linearly interpolated on the stack, a run of slices at a time.
+
+    Each run is cut to the box that the coarse mask `support` can spread over.
+    """
+    if not support.any():
+        return
+    box = estimate.in_stack(bounding_box(support, 1))
+    each = [_weights(*axis) for axis in zip(box, estimate.box, values.shape)]
+    matrices = [values.new_tensor(weights) for weights in each]
+    for run in chunks(len(each[0]), len(each[1]) * len(each[2]) // 2, values.device):
+        near = support[_span(each[0][run].any(0))]
+        if not near.any():
+            continue
+        spans = [run, *(_span(weights @ near.any((0, other))) for weights, other in zip(each[1:], (2, 1)))]
+        used = [_span(weights[span].any(0)) for weights, span in zip(each, spans)]
+        slices, rows, columns = (matrix[span, cells] for matrix, span, cells in zip(matrices, spans, used))
+        planes = torch.tensordot(slices, values[*used], 1)
+        part = tuple(slice(whole.start + span.start, whole.start + span.stop) for whole, span in zip(box, spans))
+        yield part, rows @ (planes @ columns.T)
 
 
 def at_voxels(estimate: Estimate, values: Tensor, voxels: Tensor) -> Tensor:
     """Coarse `values` (C, D, H, W) at some of the stack's `voxels` (n, 3), as (n, C)."""
     starts, sizes = values.new_tensor([(whole.start - 0.5, whole.stop - whole.start) for whole in estimate.box]).T
-    grid = ((voxels - starts) * (2 / sizes) - 1).flip(1)[None, None, None]
-    return F.grid_sample(values[None], grid, padding_mode="border", align_corners=False)[0, :, 0, 0].T
+    grid = F.pad(((voxels - starts) * (2 / sizes) - 1).flip(1), (0, 0, 0, -len(voxels) % LOTS))
+    grid, values = grid.view(LOTS, 1, 1, len(grid) // LOTS, 3), values.expand(LOTS, *values.shape)
+    sampled = F.grid_sample(values, grid, padding_mode="border", align_corners=False)
+    return sampled.movedim(1, -1).flatten(0, -2)[: len(voxels)]
 
 
 def _weights(part: slice, whole: slice, size: int) -> np.ndarray:
@@ -43,7 +54,7 @@ def _weights(part: slice, whole: slice, size: int) -> np.ndarray:
     return weights
 
 
-def _span(weights: np.ndarray) -> slice:
-    """The coarse voxels that have any weight."""
-    used = np.flatnonzero(weights.any(0))
+def _span(line: np.ndarray) -> slice:
+    """From the first value that is not zero to the last."""
+    used = np.flatnonzero(line).tolist()
     return slice(used[0], used[-1] + 1)

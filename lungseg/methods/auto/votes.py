@@ -45,7 +45,7 @@ class Views:
 
     @classmethod
     def of(cls, stack: Stack) -> "Views":
-        count, rows, columns = stack.voxels.shape
+        count, rows, columns = stack.shape
         height, width = stack.shape_near(VOXEL_MM)
         scale = stack.levels
         extents_mm = [count * stack.spacing_mm[0] * (count > 1), *stack.extent_mm]

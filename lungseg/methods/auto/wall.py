@@ -39,19 +39,19 @@ class Patch:
         step, reach = max(1, round(min(pixel_mm) / along_mm)), window // 2
         margins, (air, tissue) = (step, reach, reach), stack.levels
         wider, missing = list[slice](), list[int]()
-        for part, margin, size in zip(box, margins, stack.voxels.shape):
+        for part, margin, size in zip(box, margins, stack.shape):
             wider.append(slice(max(part.start - margin, 0), part.stop + margin))
             missing[:0] = max(margin - part.start, 0), max(part.stop + margin - size, 0)
-        image = stack.voxels[*wider].to(torch.float32, copy=True).sub_(air + tissue / 2).mul_(2 * TISSUE / tissue)
+        image = stack.held.within(wider).copy().float().sub_(air + tissue / 2).mul_(2 * TISSUE / tissue)
         image = image.clamp_(-TISSUE, BRIGHTEST).to(torch.int8).contiguous()
         self.image = F.pad(image[None], missing, mode="replicate")[0] if any(missing) else image
         self.inside = self.image[tuple(slice(margin, -margin) for margin in margins)]
 
-        strides, square = np.array(self.image.stride()), np.arange(-reach, reach + 1)
-        offsets = [*(square[:, None] * strides[1] + square).ravel(), -step * strides[0], step * strides[0]]
-        # The last columns are gathered too and then overwritten, which spares a copy.
-        offsets = np.pad(offsets, (0, EXTRAS - 2)) + strides @ margins
-        self.offsets = image.new_tensor(offsets, dtype=torch.int32)
+        self.window, self.next_slice = window, step * self.image.stride(0)
+        self.centre = self.next_slice + reach * (self.image.stride(1) + 1)
+        # Rows beyond the window's are gathered too and then overwritten, which spares a copy.
+        rows = np.pad(np.arange(window), (0, math.ceil(EXTRAS / window)))
+        self.row_starts = image.new_tensor(self.next_slice + rows * self.image.stride(1), dtype=torch.int32)
         sizes = min(enlarged * along_mm * step, 10) / 2.5, enlarged * math.sqrt(math.prod(pixel_mm)) / 1.5
         self.facts = image.new_tensor([math.log(size) for size in sizes], dtype=torch.float32)
 
@@ -73,8 +73,13 @@ class Patch:
         """
         slices, rows, columns = voxels.int().unbind(1)
         index = columns.add(rows, alpha=self.image.stride(1)).add_(slices, alpha=self.image.stride(0))
-        index = index[:, None] + self.offsets
-        inputs = self.image.view(-1).index_select(0, index.view(-1)).view_as(index).float().mul_(1 / TISSUE)
+        flat, area = self.image.view(-1), self.window**2
+        # Gathering whole rows of the windows is several times faster than gathering their voxels.
+        rows = flat.unfold(0, self.window, 1).index_select(0, (index[:, None] + self.row_starts).view(-1))
+        inputs = rows.view(-1, self.window * len(self.row_starts))[:, : area + EXTRAS]
+        for column, shift in enumerate((-self.next_slice, self.next_slice), area):
+            inputs[:, column] = flat[self.centre + shift :].index_select(0, index)
+        inputs = inputs.float().mul_(1 / TISSUE)
         inputs[:, -5:-2] = 4 * shares
         inputs[:, -5] -= 2
         inputs[:, -2:] = self.facts
@@ -89,19 +94,22 @@ class Wall:
         self.least = max(1, round(FULL / (1 + math.exp(band))))
         shares = estimate.shares
         rivals = np.stack([np.minimum(shares[RIGHT], shares[LEFT]), shares[AIRWAY] + shares[PNEUMOTHORAX]])
-        self.rivals = torch.from_numpy(rivals).to(stack.voxels.device) / WHOLE
+        self.rivals = torch.from_numpy(rivals).to(stack.held.stored.device) / WHOLE
 
-    def __call__(self, values: Tensor, box: Box) -> tuple[Tensor, Tensor]:
-        """From the interpolated values of a `LungField` in a `box`: flat indices into it, and the MLP's values."""
+    def decide(self, values: Tensor, box: Box) -> tuple[Tensor, Tensor]:
+        """Correct the interpolated `values` of a `LungField` in a `box`. Gives the stack's voxels, and their values."""
         patch = Patch(self.stack, box, self.mlp.window, VOXEL_MM / self.estimate.voxel_mm)
         at = flat_nonzero(patch.open(values.abs(), self.least))
         voxels = unravelled(at, values.shape)
         signed = values.view(-1).index_select(0, at)
-        rivals = at_voxels(self.estimate, self.rivals, voxels + voxels.new_tensor([part.start for part in box]))
+        in_stack = voxels + voxels.new_tensor([part.start for part in box])
+        rivals = at_voxels(self.estimate, self.rivals, in_stack)
         shares = torch.cat([signed.abs()[:, None] / FULL, rivals], 1)
         found = torch.empty_like(shares[:, 0])
-        for part in chunks(len(at), 4 * self.mlp.hidden.in_features, at.device):
+        for part in chunks(len(at), self.mlp.hidden.in_features, at.device):
             found[part] = self.mlp.classify(patch.inputs(voxels[part], shares[part]))[:, 0]
         # Lumen and free air are as dark as lung, so there the network's word stands.
         found.sigmoid_().mul_(shares[:, 0] > shares[:, 2])
-        return at, found.mul_(FULL).round_().to(torch.int8).mul_(signed.sign())
+        found = found.mul_(FULL).round_().to(torch.int8).mul_(signed.sign())
+        values.view(-1).index_copy_(0, at, found)
+        return in_stack, found

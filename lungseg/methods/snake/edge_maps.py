@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from lungseg.edges.filters import gradient_magnitude
 from lungseg.networks.mlp import WindowMLP, slice_frames
-from lungseg.ops.intensity import levels, normalise
+from lungseg.ops.intensity import normalise
 from lungseg.ops.memory import chunks
 from lungseg.settings import Settings, setting
 from lungseg.stack import Stack
@@ -38,7 +38,7 @@ def prepare(stack: Stack, inputs: Inputs) -> tuple[Tensor, Tensor]:
     """Slices (S, H, W) with air at -1 and tissue near 0, and their xy frames (S, 4)."""
     assert inputs.pixel_mm is not None
     images = stack.resized(stack.shape_near(inputs.pixel_mm))
-    images = normalise(images, *levels(images, stack.modality)).sub_(1)
+    images = normalise(images, *Stack(images, stack.spacing_mm, stack.modality).levels).sub_(1)
     return images, frames_of(images, inputs)
 
 

@@ -1,0 +1,36 @@
+"""Stacks that read a scan in parts give what a flipped copy gives."""
+
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lungseg.io import parallel
+from lungseg.ops.mirrored import Mirrored
+from lungseg.stack import Stack
+
+spans = st.builds(lambda start, size: slice(start, start + size), st.integers(0, 4), st.integers(1, 9))
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.sets(st.integers(0, 2)), st.lists(spans, min_size=1, max_size=3), st.integers(1, 8))
+def test_a_part_of_a_mirrored_stack_is_that_part_of_its_copy(flips, box, count):
+    stored = torch.randint(-3000, 500, (6, 7, 8), generator=torch.Generator().manual_seed(0), dtype=torch.int16)
+    before, copy = stored.clone(), torch.from_numpy(np.flip(stored.numpy(), tuple(flips))[*box].copy())
+    part = Stack(Mirrored(stored, tuple(flips)), (1.0, 1.0, 1.0), "ct").within(box)
+    assert torch.equal(part.resized((3, 4), count), Stack(copy, part.spacing_mm, "ct").resized((3, 4), count))
+    assert torch.equal(part.voxels, copy)
+    assert torch.equal(stored, before)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 0, 2)])
+def test_a_copy_on_several_threads_keeps_values_and_memory_order(order):
+    array = np.arange(3 * 20 * 7, dtype=np.int16).reshape(3, 20, 7).transpose(order)
+    with patch.multiple(parallel, THREADS=5, _LEAST_BYTES=16):
+        copy = parallel.copied(array)
+    assert np.array_equal(copy, array)
+    assert copy.strides == array.strides
+    assert not np.shares_memory(copy, array)
