@@ -54,7 +54,9 @@ def restore_box(box: Sequence[slice], grid: Grid, plane: str) -> tuple[slice, ..
 class _Voxels:
     """The field `Stack.voxels`. It may be given a `Mirrored`, which is not copied whole until the field is read."""
 
-    def __get__(self, stack: "Stack", _owner: object) -> Tensor:
+    def __get__(self, stack: "Stack | None", _owner: object) -> Tensor:
+        if stack is None:
+            raise AttributeError  # which tells `dataclass` that the field has no default
         return stack.held.whole
 
     def __set__(self, stack: "Stack", voxels: Tensor | Mirrored) -> None:
@@ -70,9 +72,9 @@ class Stack:
     as in `Scan`.
     """
 
-    voxels: _Voxels
-    spacing_mm: tuple[float, float, float]
-    modality: str
+    voxels: _Voxels = _Voxels()
+    spacing_mm: tuple[float, float, float]  # type: ignore[misc]
+    modality: str  # type: ignore[misc]
     plane: str = "axial"
     windowed: bool = False
 
@@ -137,7 +139,3 @@ class Stack:
                 images = (weights @ images.flatten(1)).view(-1, height, width)
             out[part] = resize(images.flip(in_plane) if in_plane else images, shape)
         return out
-
-
-# Set afterwards, because in the class it would be the field's default.
-Stack.voxels = _Voxels()  # type: ignore[misc]
