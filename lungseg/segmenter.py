@@ -110,7 +110,7 @@ class Segmenter:
         result, notes = _run_on(
             self.device, self._may_fall_back, scan, partial(self._segment, scan, progress=progress, cache=cache)
         )
-        concerns = (*result.concerns, *header_concerns(scan, result.labels))
+        concerns = (*result.concerns, *header_concerns(scan, result.labels, result.beside_lungs))
         return replace(result, decisions=(*result.decisions, *self._device_notes, *notes), concerns=concerns)
 
     def on(self, device: str | torch.device) -> "Segmenter":

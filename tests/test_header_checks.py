@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from lungseg import Segmenter
 from lungseg.geometry import Grid, Scan
+from lungseg.labels import AIRWAY, EFFUSION
 from lungseg.phantom import thorax
 from lungseg.quality.header import header_concerns
 
@@ -46,3 +47,11 @@ def test_the_hearts_side_is_judged_in_the_turned_body(degrees, mirrored):
     turned = ndimage.rotate(labels, degrees, reshape=False, order=0)
     concerns = header_concerns(replace(phantom.scan, sides_assumed=True), turned)
     assert ["heart on the right" in concern for concern in concerns] == [True] * mirrored
+
+
+@pytest.mark.parametrize(("value", "flagged"), [(EFFUSION, False), (AIRWAY, True)])
+def test_the_hearts_side_is_not_judged_beside_a_large_effusion(value, flagged):
+    phantom = thorax((72, 72, 24), (5, 5, 12))
+    mirrored = np.array([0, 2, 1], np.uint8)[phantom.labels[::-1]]
+    others = np.full(np.count_nonzero(mirrored) // 10, value)
+    assert bool(header_concerns(replace(phantom.scan, sides_assumed=True), mirrored, lambda: others)) == flagged

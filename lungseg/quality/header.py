@@ -1,9 +1,11 @@
 """Whether the lungs' shape contradicts the header: its sides, or its spacing between slices."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from lungseg.geometry import Scan
-from lungseg.labels import RIGHT
+from lungseg.labels import AIRWAY, RIGHT
 from lungseg.ops.regions import thinned
 
 _SAMPLES_PER_AXIS, _FEWEST_SAMPLES = 64, 500
@@ -12,13 +14,16 @@ _LEAST_SHARE_OF_BOTH = 0.3
 # The heart leaves the right lung over half of the lungs' lower front quarter. Under this share, it lies on the right.
 _LEAST_RIGHT_SHARE = 0.47
 _SHORTEST_LUNGS_MM = 60
+# Effusion or pneumothorax of this share of the lungs' volume could take the heart's few percent from either side.
+_PLEURAL_SHARE = 0.05
 # The slope of the line between the lungs, beyond which it shows a turn and not their unequal shapes.
 _TURNED = 0.15
 # A whole pair of lungs is between these many times as tall as it is wide, with a wide margin.
 _FLATTEST, _TALLEST = 0.33, 1.8
 
 
-def header_concerns(scan: Scan, mask: np.ndarray) -> list[str]:
+def header_concerns(scan: Scan, mask: np.ndarray, beside_lungs: Callable[[], np.ndarray] | None = None) -> list[str]:
+    """`beside_lungs` is as in `Segmentation`."""
     steps = [max(1, size // _SAMPLES_PER_AXIS) for size in mask.shape]
     sample = thinned(mask, steps)
     indices = np.nonzero(sample)
@@ -27,7 +32,7 @@ def header_concerns(scan: Scan, mask: np.ndarray) -> list[str]:
         return []
     points_mm = scan.grid.to_patient(np.stack(indices, 1) * steps)
     concerns = []
-    if scan.sides_assumed and _heart_is_right(points_mm, right):
+    if scan.sides_assumed and _heart_is_right(points_mm, right) and not _is_displaced(mask, beside_lungs):
         concerns.append(
             "Left and right may be swapped: the affine did not come from a scanner, and it puts the heart on the "
             f"right. It was read as {scan.grid.orientation}; confirm or correct that with --orientation."
@@ -53,6 +58,12 @@ def _heart_is_right(points_mm: np.ndarray, right: np.ndarray) -> bool:
     # A slab may miss the heart, and at the base the liver takes more from the right lung than the heart from the left.
     is_whole = height_mm > _FLATTEST * extents_mm.max() and extents_mm.min() >= _SHORTEST_LUNGS_MM
     return bool(is_whole and by_heart.sum() < _LEAST_RIGHT_SHARE * len(by_heart))
+
+
+def _is_displaced(mask: np.ndarray, beside_lungs: Callable[[], np.ndarray] | None) -> bool:
+    """Whether fluid or air takes so much of the lungs' place that their shape no longer shows the heart's."""
+    pleural = np.count_nonzero(beside_lungs() > AIRWAY) if beside_lungs else 0
+    return bool(pleural > _PLEURAL_SHARE * np.count_nonzero(mask))
 
 
 def _taper(planes: np.ndarray) -> bool:

@@ -1,4 +1,4 @@
-"""Random warps, contrast and noise for real slices."""
+"""Random warps, contrast and noise for real scans."""
 
 import torch
 from torch import Tensor
@@ -20,6 +20,12 @@ def augmented(images: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
     if _chance(0.4):  # an unsharp mask
         images = images.lerp(gaussian_blur(images, _uniform(0.01, 0.5)), -_uniform(0, 1.5))
     return images.add(torch.randn_like(images), alpha=_uniform(0, 0.06)) if _chance(0.5) else images, masks
+
+
+def varied_contrast(images: Tensor, sign: Tensor) -> Tensor:
+    """A random gain and gamma for each MR image. Hounsfield units do not vary."""
+    gain, gamma = (torch.randn((2, *sign.shape), device=sign.device) * 0.1 * (sign < 0)).exp()
+    return gain * images**gamma
 
 
 def _warped(images: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:

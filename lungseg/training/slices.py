@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from lungseg.geometry import PLANES
 from lungseg.methods.auto.votes import Views, viewed
 from lungseg.ops.resample import resize_slices
+from lungseg.training.augmentation import varied_contrast
 from lungseg.training.cases import Labelled
 from lungseg.training.config import TrainConfig
 from lungseg.training.data import Item, pad_and_join
@@ -75,8 +76,8 @@ def real_slices(case: Item, config: TrainConfig, device: torch.device) -> SliceB
         if plane == 0:
             fine = case["fine"][:, picks, 2 * top : 2 * bottom, 2 * first : 2 * last]
     batch = pad_and_join(parts)
-    if config.data.augment and case["sign"] < 0:  # Hounsfield units do not vary
-        batch[:, 0] = _varied_contrast(batch[:, 0])
+    if config.data.augment:
+        batch[:, 0] = varied_contrast(batch[:, 0], batch.new_tensor(case["sign"]))
     padding = (0, 2 * batch.shape[3] - fine.shape[3], 0, 2 * batch.shape[2] - fine.shape[2])
     batch, fine = batch.to(device), nn.functional.pad(fine, padding).to(device)
     facts = batch.new_tensor([[case["sign"]] * len(planes), planes, [0] * len(planes)])[..., None, None]
@@ -97,15 +98,6 @@ def real_slices(case: Item, config: TrainConfig, device: torch.device) -> SliceB
 def slice_odds(lung_pixels: Tensor) -> Tensor:
     """How often slices with so much lung are drawn. Those with none are needed too."""
     return lung_pixels.clamp(max=200) + 25
-
-
-def _varied_contrast(images: Tensor) -> Tensor:
-    """A gamma from 0.8 to 1.25 and a gain from 0.85 to 1.15, each half of the time."""
-    with_gamma, gamma, with_gain, gain = torch.rand(4).tolist()
-    if with_gamma < 0.5:
-        low, span = images.min(), images.max() - images.min() + 1e-7
-        images = ((images - low) / span) ** (0.8 + 0.45 * gamma) * span + low
-    return images * (0.85 + 0.3 * gain) if with_gain < 0.5 else images
 
 
 def _crop(lung: Tensor) -> tuple[int, int]:

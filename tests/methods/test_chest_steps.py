@@ -16,9 +16,11 @@ from torch.nn import functional as F
 
 from lungseg import Scan, Segmenter
 from lungseg.contours.raster import rasterise
-from lungseg.labels import EFFUSION, PNEUMOTHORAX
+from lungseg.labels import AIRWAY, EFFUSION, PNEUMOTHORAX, RIGHT
 from lungseg.methods.auto.corrections import correct
 from lungseg.methods.auto.estimate import Estimate
+from lungseg.methods.auto.fields import place_lungs
+from lungseg.methods.auto.lumen import find_lumen
 from lungseg.methods.auto.upsampling import at_voxels, upsampled
 from lungseg.methods.auto.wall import EXTRAS, Patch
 from lungseg.metrics import dice
@@ -171,6 +173,27 @@ def test_upsampling_is_trilinear_in_any_box(coarse, size):
             found[part] = values
     torch.testing.assert_close(found[3:, 3:, 3:], expected[0])
     torch.testing.assert_close(at_voxels(estimate, shares, torch.tensor([[4, 4, 4]]))[0], expected[:, 1, 1, 1])
+
+
+@pytest.mark.parametrize("chunk", [500, 1 << 20])
+def test_the_lumen_ends_at_a_thin_wall_that_the_network_misplaces(chunk):
+    """The wall is the 21st column. The network puts it 2 mm too far into the airway, which lies beyond."""
+    voxels = torch.full((12, 16, 40), -850, dtype=torch.int16)
+    voxels[..., 20], voxels[..., 21:] = -400, -1000
+    shares = np.zeros((6, 3, 4, 10), np.uint8)
+    shares[AIRWAY] = [0, 0, 0, 0, 25, 75, 255, 255, 255, 255]
+    shares[RIGHT] = 255 - shares[AIRWAY]
+    stack = Stack(voxels, (1.0, 1.0, 1.0), "ct")
+    estimate = Estimate(shares, tuple(slice(0, size) for size in voxels.shape), 4.0, (4.0,) * 3, 1.0)
+    with patch.object(memory, "CPU_CHUNK", chunk):
+        labels, field = place_lungs(stack, estimate, list(find_lumen(stack, estimate)), None, 0)
+    assert place_lungs(stack, estimate, [], None, 0)[0][..., 20].all()
+    lumen = torch.zeros_like(voxels, dtype=torch.bool)
+    for run in field.lumen:
+        lumen[run.box] = run.mask
+    assert torch.equal(lumen, voxels == -1000)
+    assert labels[..., :20].all()
+    assert not field.probability()[..., 21:].any()
 
 
 def test_the_mlps_window_is_the_voxels_neighbourhood():

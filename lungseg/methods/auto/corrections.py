@@ -34,39 +34,61 @@ def correct(estimate: Estimate, stray_share: float, least_finding_ml: float, dro
         least_finding_ml: The smallest finding that is kept, in an adult.
         drop_airless: There is no lung if little was found and it hardly holds air. Whole airless lungs are kept.
     """
-    shares, lung = estimate.shares, estimate.lung
-    labels = (lung > JOINED) * ((shares[LEFT] > shares[RIGHT]) + np.uint8(RIGHT))
-    for value in (AIRWAY, EFFUSION, PNEUMOTHORAX):
-        labels[shares[value] > np.maximum(lung, JOINED)] = value
-    pieces, count = cc3d.connected_components(labels, connectivity=26, return_N=True)
-    at = np.flatnonzero(labels > 0)
-    piece, label = pieces.ravel()[at], labels.ravel()[at]
-    share = shares.reshape(len(shares), -1)[label, at]
-    sizes = np.bincount(piece, share * (share > WHOLE // 2), count + 1) / WHOLE
-    label_of = np.zeros(count + 1, np.uint8)
-    label_of[piece] = label
+    pieces = _Pieces(estimate)
+    sizes, is_lung = pieces.sizes, np.isin(pieces.labels, list(SIDES))
+    if stray_share and sizes[is_lung].sum() < SLIVER_VOXELS:
+        sizes[is_lung & ~pieces.at_edge()] = 0
+    if drop_airless and _is_airless(estimate):
+        sizes[is_lung] = 0
 
     least = np.zeros(len(CHEST) + 1)
-    is_lung = np.isin(label_of, list(SIDES))
-    if stray_share and sizes[is_lung].sum() < SLIVER_VOXELS:
-        faces = np.concatenate([pieces.take([0, -1], axis).ravel() for axis in range(3)])
-        sizes[is_lung & ~np.isin(np.arange(count + 1), faces)] = 0
-    if drop_airless and estimate.aerated is not None:
-        found = lung > WHOLE // 2
-        voxels, aerated = np.count_nonzero(found), np.count_nonzero(found & estimate.aerated)
-        if voxels < AIRLESS_VOXELS and aerated < LEAST_AERATED_SHARE * voxels:
-            sizes[is_lung] = 0
-    lungs = sizes[is_lung].sum()
     for side in SIDES:
-        least[side] = max(stray_share * sizes.max(where=label_of == side, initial=0), NOISE_SHARE * lungs, SPECK_VOXELS)
-    depth = min(1.0, min(labels.shape) / FINDING_VOXELS)
+        largest = sizes.max(where=pieces.labels == side, initial=0)
+        least[side] = max(stray_share * largest, NOISE_SHARE * sizes[is_lung].sum(), SPECK_VOXELS)
+    depth = min(1.0, min(estimate.shares.shape[1:]) / FINDING_VOXELS)
     least[[EFFUSION, PNEUMOTHORAX]] = least_finding_ml * depth * 1000 / VOXEL_MM**3
-    kept = sizes > least[label_of]
-    kept &= kept[is_lung].any()
-    bits = np.zeros_like(labels)  # one for each label
-    bits.ravel()[at] = np.where(kept, 1 << label_of, 0)[piece]
-    bits = grown(grown(bits))
-    for each in CHEST:
-        removed = shares[each.value] * (bits & (1 << each.value) == 0)
-        shares[each.value] -= removed
-        shares[0] += removed
+    kept = sizes > least[pieces.labels]
+    pieces.keep_only(kept & kept[is_lung].any())
+
+
+def _is_airless(estimate: Estimate) -> bool:
+    if estimate.aerated is None:
+        return False
+    found = estimate.lung > WHOLE // 2
+    voxels, aerated = np.count_nonzero(found), np.count_nonzero(found & estimate.aerated)
+    return bool(voxels < AIRLESS_VOXELS and aerated < LEAST_AERATED_SHARE * voxels)
+
+
+class _Pieces:
+    """The connected components of every label of an estimate.
+
+    Attributes:
+        labels, sizes: Each piece's label, and its size in voxels. Piece 0 is the background.
+    """
+
+    def __init__(self, estimate: Estimate) -> None:
+        self._shares, lung = estimate.shares, estimate.lung
+        marks = (lung > JOINED) * ((self._shares[LEFT] > self._shares[RIGHT]) + np.uint8(RIGHT))
+        for value in (AIRWAY, EFFUSION, PNEUMOTHORAX):
+            marks[self._shares[value] > np.maximum(lung, JOINED)] = value
+        self._numbers, count = cc3d.connected_components(marks, connectivity=26, return_N=True)
+        self._voxels = np.flatnonzero(marks > 0)
+        piece, label = self._numbers.ravel()[self._voxels], marks.ravel()[self._voxels]
+        share = self._shares.reshape(len(self._shares), -1)[label, self._voxels]
+        self.sizes = np.bincount(piece, share * (share > WHOLE // 2), count + 1) / WHOLE
+        self.labels = np.zeros(count + 1, np.uint8)
+        self.labels[piece] = label
+
+    def at_edge(self) -> np.ndarray:
+        faces = np.concatenate([self._numbers.take([0, -1], axis).ravel() for axis in range(3)])
+        return np.isin(np.arange(len(self.labels)), faces)
+
+    def keep_only(self, kept: np.ndarray) -> None:
+        """Give the background every share that lies more than two voxels from a `kept` piece of its label."""
+        bits = np.zeros(self._numbers.shape, np.uint8)  # one for each label
+        bits.ravel()[self._voxels] = np.where(kept, 1 << self.labels, 0)[self._numbers.ravel()[self._voxels]]
+        bits = grown(grown(bits))
+        for each in CHEST:
+            removed = self._shares[each.value] * (bits & (1 << each.value) == 0)
+            self._shares[each.value] -= removed
+            self._shares[0] += removed

@@ -1,6 +1,6 @@
 """The lungs as a probability on the scan's own voxels, and the masks and outlines that follow from it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from lungseg.contours.trace import trace
 from lungseg.devices import CPU
 from lungseg.labels import AIRWAY, EFFUSION, LEFT, PNEUMOTHORAX, RIGHT
 from lungseg.methods.auto.estimate import Box, Estimate
+from lungseg.methods.auto.lumen import Lumen
 from lungseg.methods.auto.upsampling import upsampled
 from lungseg.methods.auto.wall import FULL, Wall
 from lungseg.networks.chest import WHOLE
@@ -28,31 +29,31 @@ TRACE = 4
 class LungField:
     """The probability of lung, from `FULL` for the right down to `-FULL` for the left, in bytes.
 
-    It is one lung's lead over the other and the airway, interpolated, except where the window MLP has
-    decided. The lead is low at the junction line and the tracheal wall, which leaves those to the MLP. The field is
-    kept in this small form, on the host, and each use interpolates it again.
+    It is one lung's lead over the other and the airway, interpolated, except in the airway's lumen and where the window
+    MLP has decided. The lead is low at the junction line and the tracheal wall, which leaves those to the MLP. The
+    field is kept in this small form, on the host, and each use interpolates it again.
 
     Attributes:
         shape: The stack's.
-        decided, decisions: Voxels (n, 3) of the stack, slice by slice, and the MLP's values there.
+        decided: (n, 4) voxels of the stack, slice by slice, each followed by the MLP's value there.
     """
 
     estimate: Estimate
     shape: tuple[int, ...]
+    lumen: Sequence[Lumen]
     decided: Tensor
-    decisions: Tensor
 
     def parts(self) -> Iterator[tuple[Box, Tensor]]:
         slices = self.decided[:, 0].contiguous().numpy()
-        for part, values in _interpolated(self.estimate, CPU):
+        for part, values in _interpolated(self.estimate, self.lumen, CPU):
             first, last = slices.searchsorted([part[0].start, part[0].stop])
-            voxels = self.decided[first:last] - self.decided.new_tensor([span.start for span in part])
-            values[voxels.unbind(1)] = self.decisions[first:last]
+            *voxels, decisions = self.decided[first:last].unbind(1)
+            values[*(along - span.start for along, span in zip(voxels, part))] = decisions.to(torch.int8)
             yield part, values
 
     def probability(self) -> Tensor:
         """Above a half exactly where the mask has a lung."""
-        probability = large_zeros(self.shape, self.decisions, torch.float32)
+        probability = large_zeros(self.shape, self.decided, torch.float32)
         for part, values in self.parts():
             probability[part] = values.abs_() / FULL
         return probability
@@ -68,31 +69,35 @@ class LungField:
         return Contours.join(outlines)
 
 
-def place_lungs(stack: Stack, estimate: Estimate, mlp: WindowMLP | None, band: float) -> tuple[Tensor, LungField]:
+def place_lungs(
+    stack: Stack, estimate: Estimate, lumen: Sequence[Lumen], mlp: WindowMLP | None, band: float
+) -> tuple[Tensor, LungField]:
     """The mask, and the field that it was cut from.
 
     In CT, the MLP looks at shares whose logit is within `band` of 0. MR has no level that marks the boundary.
     """
     labels = large_zeros(stack.shape, stack.held.stored, torch.uint8)
     wall = Wall(mlp, stack, estimate, band) if mlp and band and stack.modality == "ct" else None
-    decided, decisions = [labels.new_zeros((0, 3), dtype=torch.int32)], [labels.new_zeros(0, dtype=torch.int8)]
-    for part, values in _interpolated(estimate, labels.device):
+    decided = [labels.new_zeros((0, 4), dtype=torch.int32)]
+    for part, values in _interpolated(estimate, lumen, labels.device):
         if wall:
-            voxels, found = wall.decide(values, part)
-            decided.append(voxels)
-            decisions.append(found)
+            decided.append(torch.column_stack(wall.decide(values, part)))
         # Comparisons in place stay bytes, and run faster.
         torch.add(values.clone().gt_(HALF), values.lt_(-HALF), alpha=LEFT, out=labels.view(torch.int8)[part])
-    return labels, LungField(estimate, tuple(labels.shape), torch.cat(decided).cpu(), torch.cat(decisions).cpu())
+    lumen = [Lumen(run.box, run.mask.cpu()) for run in lumen]
+    return labels, LungField(estimate, tuple(labels.shape), lumen, torch.cat(decided).cpu())
 
 
-def _interpolated(estimate: Estimate, device: torch.device) -> Iterator[tuple[Box, Tensor]]:
+def _interpolated(estimate: Estimate, lumen: Sequence[Lumen], device: torch.device) -> Iterator[tuple[Box, Tensor]]:
     """The box around the lungs in each run of slices, and its values."""
     support = estimate.lung > TRACE
     lead = estimate.shares[RIGHT].astype(np.int16) - estimate.shares[LEFT]
     signed = (np.abs(lead) - estimate.shares[AIRWAY]).clip(min=0) * np.sign(lead) * support
     for part, values in upsampled(estimate, torch.from_numpy(signed).to(device) * ((FULL + 0.5) / WHOLE), support):
-        yield part, values.to(torch.int8)
+        values = values.to(torch.int8)
+        for run in lumen:
+            run.clear(values, part)
+        yield part, values
 
 
 def beside_lungs(estimate: Estimate, shape: tuple[int, ...]) -> Tensor:

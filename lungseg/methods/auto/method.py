@@ -3,7 +3,8 @@
 1. `estimate`: a 3D network labels the chest at 4 mm, and finds the body's size. A body that is small, large or
    turned (`pose`) is resampled and labelled again.
 2. `corrections`: stray pieces of lung and very small findings are dropped.
-3. `fields`, `wall`: the estimate is interpolated onto the scan's voxels, and in CT the window MLP places the boundary.
+3. `fields`: the estimate is interpolated onto the scan's voxels. In CT, the airway's `lumen` is grown to its wall,
+   and the window MLP places the boundary (`wall`).
 4. `doubt`: where the network hesitates, or the pose contradicts the header, there is a concern.
 
 Single and widely spaced slices, and models without a 3D network, take the way of `slicewise`, which ends with contours
@@ -21,6 +22,7 @@ from lungseg.methods.auto.corrections import correct
 from lungseg.methods.auto.doubt import judge
 from lungseg.methods.auto.estimate import estimate_chest, is_volume
 from lungseg.methods.auto.fields import beside_lungs, place_lungs
+from lungseg.methods.auto.lumen import find_lumen
 from lungseg.methods.auto.slicewise import slicewise_outlines, slicewise_probability
 from lungseg.methods.auto.votes import SURE
 from lungseg.methods.base import Found, Method, MethodSettings, Progress
@@ -30,7 +32,7 @@ from lungseg.settings import setting
 from lungseg.stack import Stack
 
 # The settings that only one of the two ways uses.
-OF_VOLUMES = ("repose", "least_finding_ml")
+OF_VOLUMES = ("repose", "least_finding_ml", "grow_lumen")
 OF_SLICES = ("planes", "tissue_penalty", "nearest_side", "motion", "reach_mm", "ct_level", "mr_level")
 
 
@@ -42,6 +44,7 @@ class AutoSettings(MethodSettings):
     stray_share: Pieces smaller than this share of their lung's largest are dropped.
     drop_airless: In CT, a small, airless find is not lung; nor, for the slice networks, is any airless piece.
     least_finding_ml: Smaller pieces of effusion and pneumothorax are dropped. It scales with the body.
+    grow_lumen: In CT, the airway's lumen is followed to its wall at the scan's resolution, and kept out of the lungs.
     band: The MLP decides voxels whose coarse logit is within this of zero. 0 skips the stage.
     motion: How the slice networks' outlines then move to the image's edges. `motion.steps=0` skips the stage.
     reach_mm: How far from a contour the image's edge is looked for.
@@ -57,6 +60,7 @@ class AutoSettings(MethodSettings):
     repose: bool = True
     stray_share: float = setting(0.1, 0, 1)
     least_finding_ml: float = setting(5.0, 0, 10_000)
+    grow_lumen: bool = True
     band: float = setting(4.0, 0, SURE - 0.1)
     motion: Motion = field(
         default_factory=lambda: Motion(tension=0.0, rigidity=0.1, steps=3, tolerance_mm=0.0, collapse_mm2=0.0)
@@ -84,8 +88,10 @@ class Auto(Method):
         estimate = estimate_chest(stack, cast(ChestNet, networks["volume"]), settings.repose)
         correct(estimate, settings.stray_share, settings.least_finding_ml, settings.drop_airless)
         concerns, decisions = judge(stack, estimate)
+        with stage("lumen"):
+            lumen = list(find_lumen(stack, estimate)) if settings.grow_lumen and stack.modality == "ct" else []
         with stage("window MLP"):
-            labels, lungs = place_lungs(stack, estimate, getattr(networks, "wall", None), settings.band)
+            labels, lungs = place_lungs(stack, estimate, lumen, getattr(networks, "wall", None), settings.band)
         outlines = partial(lungs.outlines, stack.spacing_mm[1:])
         if progress:
             progress(0, outlines().to(labels.device))

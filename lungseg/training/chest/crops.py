@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from lungseg.methods.auto.estimate import USUAL_SIZES, coarse_images
 from lungseg.networks.chest import VOXEL_MM
 from lungseg.ops.regions import bounding_box
+from lungseg.training.augmentation import varied_contrast
 from lungseg.training.cases import Labelled
 from lungseg.training.chest.examples import Examples, as_bytes
 from lungseg.training.data import Item
@@ -37,12 +38,6 @@ def real_crops(cases: Sequence[Item], shape: Sequence[int], augment: bool, devic
     sign, images = crops.new_tensor([case["sign"] for case in cases]).view(-1, 1, 1, 1), crops[:, 0]
     images = varied_contrast(images, sign) if augment else images
     return Examples(images, sign, crops[:, 4] > 0, crops[:, 3] > 0, as_bytes(crops[:, 1:3]))
-
-
-def varied_contrast(images: Tensor, sign: Tensor) -> Tensor:
-    """A random gain and gamma for each MR image. Hounsfield units do not vary."""
-    gain, gamma = (torch.randn((2, *sign.shape), device=sign.device) * 0.1 * (sign < 0)).exp()
-    return gain * images**gamma
 
 
 def _cropped(layers: Tensor, size: Sequence[int]) -> Tensor:

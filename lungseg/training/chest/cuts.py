@@ -11,8 +11,8 @@ from lungseg.methods.auto.votes import viewed
 from lungseg.networks.chest import WHOLE
 from lungseg.networks.unet import CoarseNet
 from lungseg.segmenter import Segmenter
+from lungseg.training.augmentation import varied_contrast
 from lungseg.training.auto import slice_predictions
-from lungseg.training.chest.crops import varied_contrast
 from lungseg.training.chest.data import ChestData
 from lungseg.training.chest.examples import Examples
 from lungseg.training.chest.module import chest_model

@@ -1,0 +1,60 @@
+"""The airway's lumen at a CT's own resolution.
+
+Where the trachea lies against a lung, its wall is thinner than the network's voxels, and the window MLP cannot tell on
+which side of it a dark voxel lies. So the lumen is grown from the airway's core until it meets the wall.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lungseg.labels import AIRWAY
+from lungseg.methods.auto.estimate import Box, Estimate
+from lungseg.methods.auto.upsampling import upsampled
+from lungseg.networks.chest import WHOLE
+from lungseg.stack import Stack
+
+# Lumen is darker than this; the wall, even with partial volume, is brighter.
+LUMEN_HU = -780
+# The airway's share in its core, and the least in any voxel that the lumen grows into.
+CORE_SHARE, LEAST_SHARE = 0.75, 0.1
+# How far the lumen grows within a slice, in the network's voxels.
+REACH_VOXELS = 1.25
+
+
+@dataclass(frozen=True, eq=False)
+class Lumen:
+    """Its `mask` in one `box` of the stack."""
+
+    box: Box
+    mask: Tensor
+
+    def clear(self, values: Tensor, box: Box) -> None:
+        """Set the lumen to zero among the `values` of another box."""
+        starts = [max(ours.start, theirs.start) for ours, theirs in zip(self.box, box)]
+        stops = [min(ours.stop, theirs.stop) for ours, theirs in zip(self.box, box)]
+        if all(start < stop for start, stop in zip(starts, stops)):
+            in_values, in_mask = (
+                [slice(start - part.start, stop - part.start) for start, stop, part in zip(starts, stops, whole)]
+                for whole in (box, self.box)
+            )
+            values[*in_values].masked_fill_(self.mask[*in_mask], 0)
+
+
+def find_lumen(stack: Stack, estimate: Estimate) -> Iterator[Lumen]:
+    """The lumen, a run of slices at a time."""
+    coarse, steps = estimate.shares[AIRWAY], math.floor(REACH_VOXELS * estimate.voxel_mm / max(stack.spacing_mm[1:]))
+    shares = torch.from_numpy(coarse).to(stack.held.stored.device) / WHOLE
+    for box, share in upsampled(estimate, shares, coarse > LEAST_SHARE * WHOLE):
+        dark = (stack.held.within(box).copy().float() < LUMEN_HU) & (share > LEAST_SHARE)
+        lumen = dark & (share > CORE_SHARE)
+        for _ in range(steps):
+            for axis in (1, 2):
+                before, after = lumen.clone().transpose(0, axis), lumen.transpose(0, axis)
+                after[1:] |= before[:-1]
+                after[:-1] |= before[1:]
+                lumen &= dark
+        yield Lumen(box, lumen)
