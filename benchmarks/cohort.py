@@ -1,4 +1,4 @@
-"""A cohort that is killed twice, and how well reading overlaps segmenting: `python -m benchmarks.cohort`."""
+"""A cohort that is killed twice: `python -m benchmarks.cohort`."""
 
 import argparse
 import csv
@@ -7,20 +7,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import psutil
 
-from benchmarks.common import timed
-from lungseg.cohort import Cohort, plan
 from lungseg.io.labels import read_mask
 from lungseg.io.masks import write_scan
-from lungseg.io.scans import read_scan
 from lungseg.metrics import dice
 from lungseg.phantom import thorax
-from lungseg.segmenter import Segmenter
 
 SMALL = (96, 96, 40)
 BROKEN_EVERY = 20
@@ -64,32 +59,13 @@ def killed_twice(folder: Path, count: int, method: str) -> bool:
     return process.returncode == 1 and failed == broken and right == count - len(broken) and redone <= 2
 
 
-def overlap(folder: Path, count: int, shape: list[int], method: str) -> None:
-    paths, segmenter = [folder / "large" / f"{number}.nii.gz" for number in range(count)], Segmenter(method)
-    write_scan(paths[0], thorax(shape).scan)
-    for path in paths[1:]:
-        path.hardlink_to(paths[0])
-    segmenter(scan := read_scan(paths[0]))  # warms up
-
-    reading = sum(timed(partial(read_scan, path))[1] for path in paths)
-    segmenting = sum(timed(partial(segmenter, scan))[1] for _ in paths)
-    whole = timed(Cohort(plan(paths), folder / "large masks", segmenter, {}).run)[1]
-    print(f"{count} scans of {shape}: reading {reading:.2f} s, segmenting {segmenting:.2f} s, cohort {whole:.2f} s")
-    print(f"  {whole / max(reading, segmenting):.2f} times the slower of the two")
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--method", default="auto", choices=("auto", "snake", "em"))
-    parser.add_argument("--scans", type=int, default=200, help="in the cohort that is killed; 0 skips it")
-    parser.add_argument("--large", type=int, default=12, help="scans for the overlap; 0 skips it")
-    parser.add_argument("--shape", type=int, nargs=3, default=[512, 512, 300], help="of the large scans")
+    parser.add_argument("--scans", type=int, default=200, help="in the cohort")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        passed = not args.scans or killed_twice(Path(folder), args.scans, args.method)
-        if args.large:
-            overlap(Path(folder), args.large, args.shape, args.method)
-    return int(not passed)
+        return int(not killed_twice(Path(folder), args.scans, args.method))
 
 
 if __name__ == "__main__":

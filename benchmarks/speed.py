@@ -61,6 +61,12 @@ def lungmask_seconds(scan: Scan, device: str) -> float:
     return seconds(partial(inferer.apply, voxels), 1, warm_up=False)
 
 
+def monai_sample(scan: Scan) -> dict[str, torch.Tensor]:
+    from monai.data import MetaTensor
+
+    return {"image": MetaTensor(torch.from_numpy(scan.voxels)[None], torch.tensor(scan.grid.affine))}
+
+
 def command(*words: object, repeats: int = 3) -> tuple[float, float]:
     """The seconds and peak gigabytes of a whole `lungseg` command."""
     outputs = []
@@ -78,6 +84,14 @@ class Benchmark:
     @cached_property
     def large(self) -> Scan:
         return with_slices(read_scan(self.ct) if self.ct else thorax((512, 512, 133)).scan, 300)
+
+    @cached_property
+    def _sizes(self) -> dict[str, Scan]:
+        return {
+            "CT, one slice": thorax((512, 512, 1), seed=5).scan,
+            "MR, 256x256x35": thorax((256, 256, 35), modality="mr", seed=6).scan,
+            "CT, 512x512x300": self.large,
+        }
 
     def _file(self, scan: Scan, name: str) -> Path:
         from lungseg.io.masks import write_scan
@@ -104,31 +118,64 @@ class Benchmark:
         yield from ((name, taken, f"{peer / taken:.0f}", peak) for name, (taken, peak) in timed.items())
 
     def interfaces(self) -> Iterator[tuple[object, ...]]:
-        from monai.data import MetaTensor
-
-        from lungseg.metrics import score
         from lungseg.transforms import SegmentLungsd
 
-        yield "scan", "method", "API, s", "MONAI transform, s", "command, s", "peak GB", "scoring, s"
-        scans = {
-            "CT, one slice": thorax((512, 512, 1), seed=5).scan,
-            "MR, 256x256x35": thorax((256, 256, 35), modality="mr", seed=6).scan,
-            "CT, 512x512x300": self.large,
-        }
-        for name, scan in scans.items():
-            path = self._file(scan, "scan.nii.gz")
-            sample = {"image": MetaTensor(torch.from_numpy(scan.voxels)[None], torch.tensor(scan.grid.affine))}
+        yield "scan", "method", "API, s", "MONAI transform, s", "command, s", "peak GB"
+        for name, scan in self._sizes.items():
+            path, sample = self._file(scan, "scan.nii.gz"), monai_sample(scan)
             for method in METHODS[: 3 if scan.modality == "ct" else 2]:
                 segmenter, transform = (
                     Segmenter(method, device="cpu"),
                     SegmentLungsd("image", method=method, device="cpu"),
                 )
-                labels = segmenter(scan).labels
                 api, monai = (seconds(work, 3) for work in (partial(segmenter, scan), partial(transform, sample)))
-                scoring = seconds(partial(score, labels, np.roll(labels, 1, 0), scan.grid), 1)
-                yield name, f"`{method}`", api, monai, *self._segment(path, method, 1), scoring
+                yield name, f"`{method}`", api, monai, *self._segment(path, method, 1)
         usage = partial(subprocess.check_output, [shutil.which("lungseg", path=Path(sys.executable).parent), "--help"])
-        yield "none", "`--help`", "", "", seconds(usage), "", ""
+        yield "none", "`--help`", "", "", seconds(usage), ""
+
+    def features(self) -> Iterator[tuple[object, ...]]:
+        """The times of lobes and `chest` include the lungs'. The rest start from a mask, but for their `segment`."""
+        yield "scan", "feature", "API, s", "MONAI transform, s", "command, s"
+        for number, (name, scan) in enumerate(self._sizes.items()):
+            yield from ((name, *row) for row in self._features(scan, self._file(scan, f"scan{number}.nii.gz")))
+
+    def _features(self, scan: Scan, path: Path) -> Iterator[tuple[object, ...]]:
+        from lungseg.io.masks import write_mask
+        from lungseg.metrics import score
+        from lungseg.report.views import save_views
+        from lungseg.transforms import SegmentLungsd
+
+        def once(*words: object) -> float:
+            return command(*words, repeats=1)[0]
+
+        segmenter, mask = Segmenter(device="cpu"), path.with_name(f"mask_{path.name}")
+        segment = partial(once, "segment", path, "--device", "cpu", "--overwrite", "-o")
+        for labels in ("lobes", "chest") if min(scan.grid.shape) > 1 else ():
+            api = seconds(lambda labels=labels: segmenter(scan).mask(labels), 3)
+            monai = seconds(partial(SegmentLungsd("image", device="cpu", labels=labels), monai_sample(scan)), 3)
+            yield f"`{labels}`", api, monai, segment(mask, "--labels", labels)
+        result = segmenter(scan)
+        result.save(mask)
+        figures = once("measure", path, mask, "-o", path.with_suffix(".json"))
+        yield "measuring", seconds(lambda: replace(result).record(), 3), "", figures
+        yield "meshes", seconds(result.meshes, 1), "", segment(path.with_suffix(".stl"))
+        views = partial(save_views, self.folder / "views.js", scan, *result.mask(), ())
+        yield "review page", seconds(views, 3), "", segment(f"{path}.masks/")
+        scoring = partial(score, result.labels, np.roll(result.labels, 1, 0), scan.grid)
+        write_mask(label := path.with_name(f"label_{path.name}"), np.roll(result.labels, 1, 0), scan)
+        yield "`evaluate`", seconds(scoring, 1), "", once("evaluate", mask, label)
+
+    def cohort(self) -> Iterator[tuple[object, ...]]:
+        """What each further scan adds to the command."""
+        yield "cohort of 512x512x300 CTs", "seconds"
+        first, taken = self._file(self.large, "large.nii.gz"), {}
+        for count in (2, 12):
+            (scans := self.folder / f"cohort{count}").mkdir()
+            for number in range(count):
+                (scans / f"{number}.nii.gz").hardlink_to(first)
+            taken[count] = command("segment", scans, "-o", f"{scans}.masks/", "--device", "cpu", repeats=1)[0]
+            yield f"{count} scans", taken[count]
+        yield "each further scan", (taken[12] - taken[2]) / 10
 
     def scaling(self) -> Iterator[tuple[object, ...]]:
         yield "512x512x3,000 CT", "seconds", "times that of 300 slices", "peak GB of the command"
@@ -145,7 +192,7 @@ class Benchmark:
 
 
 def main() -> None:
-    sections = ("peers", "interfaces", "scaling", "stages")
+    sections = ("peers", "cohort", "interfaces", "features", "scaling", "stages")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ct", help="a 512x512 chest CT")
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)

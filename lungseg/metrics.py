@@ -121,7 +121,7 @@ def _surface_distances(found: np.ndarray, true: np.ndarray, grid: Grid) -> list[
     axes = [axis for axis in range(3) if grid.shape[axis] > 1]
     points = [grid.to_patient(_indices(boundary(each, axes))) for each in (found, true)]
     trees = [KDTree(each, balanced_tree=False, compact_nodes=False) for each in points]
-    return [trees[1].query(points[0])[0], trees[0].query(points[1])[0]]
+    return [tree.query(others, workers=-1)[0] for tree, others in zip(reversed(trees), points)]
 
 
 def _added_path_length_mm(found: np.ndarray, true: np.ndarray, grid: Grid, reach_mm: float) -> float:
@@ -132,5 +132,6 @@ def _added_path_length_mm(found: np.ndarray, true: np.ndarray, grid: Grid, reach
     steps_mm = np.array(grid.spacing_mm)
     steps_mm[through] = 2 * reach_mm + 1  # so that no other slice is within reach
     drawn, needed = (_indices(boundary(each, axes)) * steps_mm for each in (found, true))
-    apart_mm = KDTree(drawn, balanced_tree=False, compact_nodes=False).query(needed, distance_upper_bound=reach_mm)[0]
+    tree = KDTree(drawn, balanced_tree=False, compact_nodes=False)
+    apart_mm = tree.query(needed, distance_upper_bound=reach_mm, workers=-1)[0]
     return float(np.isinf(apart_mm).sum() * steps_mm[axes].mean())

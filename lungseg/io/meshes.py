@@ -40,8 +40,9 @@ class Mesh:
 
     @property
     def volume_ml(self) -> float:
-        first, second, third = (self.vertices_mm - self.vertices_mm.mean(0))[self.faces.T]
-        return float((first * np.cross(second, third)).sum()) / 6000
+        # By the divergence theorem: each face's shadow on the xy plane, times its height.
+        x, y, z = (axis.take(self.faces.T) for axis in self.vertices_mm.T)
+        return float(((x[1] - x[0]) * (y[2] - y[0]) - (x[2] - x[0]) * (y[1] - y[0])) @ z.sum(0)) / 6000
 
     def save(self, path: PathLike) -> None:
         """Write it as STL, replacing any file at `path`."""
@@ -68,9 +69,10 @@ def surface(region: np.ndarray, grid: Grid) -> Mesh:
     margins = 4 * steps  # the smoothed region fades out within them, so the surface closes where the scan ends
     field = np.pad(region[box], np.column_stack([margins, margins + steps]))
     for axis, step in enumerate(steps):
-        field = gaussian_filter1d(field, SIGMA_CELLS * step, axis, output=np.float32, mode="constant")
-        field = field.take(range(0, field.shape[axis], step), axis)
-    field /= field.max()
+        # As a matrix, the filter is computed only at the voxels that are kept.
+        blur = gaussian_filter1d(np.eye(field.shape[axis], dtype=np.float32), SIGMA_CELLS * step, mode="constant")
+        field = np.moveaxis(np.tensordot(blur[::step], field, (1, axis)), 0, axis)
+    field = np.ascontiguousarray(field / field.max())
     corner = np.array([part.start for part in box]) - margins
 
     @cache

@@ -8,10 +8,12 @@ import torch
 
 from lungseg import Segmenter
 from lungseg.io.model_file import load_model
+from lungseg.lobes.finder import LobeFinder
 from lungseg.metrics import dice
 from lungseg.phantom import thorax
 from lungseg.training.config import TrainConfig
 from lungseg.training.run import train
+from tests.lobes.chests import coarse_chest
 from tests.training.conftest import write_cases
 
 VERSIONS = sorted(Path(__file__).parent.glob("v*"))
@@ -48,3 +50,11 @@ def test_a_checkpoint_of_format_1_keeps_the_split_that_its_seed_chose(tmp_path):
     train(TrainConfig().changed(RUN | paths | {"seed": 1, "trainer.max_epochs": 4}))
     weights = load_model(tmp_path / "run/model.pt").networks["edges"].hidden.weight
     assert torch.equal(weights, checkpoint["state_dict"]["networks.edges.hidden.weight"])
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("v*/lobes.pt")))
+def test_a_released_lobe_model_still_divides_lungs(path):
+    scan, lungs, _ = coarse_chest().part(slice(None), slice(None), slice(None))
+    found, shipped = (LobeFinder(weights, {"attraction": 0.0})(scan, lungs).mask for weights in (path, None))
+    assert (found == shipped)[lungs > 0].mean() > 0.9
+    assert set(LobeFinder(path)(scan, lungs).mask.flat) == set(range(6))
