@@ -98,6 +98,10 @@ class Stack:
     def shape(self) -> torch.Size:
         return self.held.stored.shape
 
+    @property
+    def device(self) -> torch.device:
+        return self.held.stored.device
+
     def within(self, box: Sequence[slice]) -> "Stack":
         return replace(self, voxels=self.held.within(box))
 

@@ -8,6 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lungseg.edges.filters import blur_across_slices, blur_matrix
 from lungseg.io import parallel
 from lungseg.ops.mirrored import Mirrored
 from lungseg.stack import Stack
@@ -22,6 +23,7 @@ def test_a_part_of_a_mirrored_stack_is_that_part_of_its_copy(flips, box, count):
     before, copy = stored.clone(), torch.from_numpy(np.flip(stored.numpy(), tuple(flips))[*box].copy())
     part = Stack(Mirrored(stored, tuple(flips)), (1.0, 1.0, 1.0), "ct").within(box)
     assert torch.equal(part.resized((3, 4), count), Stack(copy, part.spacing_mm, "ct").resized((3, 4), count))
+    assert torch.equal(part.held.select(1, torch.tensor([0, 0])), copy[:, [0, 0]])
     assert torch.equal(part.voxels, copy)
     assert torch.equal(stored, before)
 
@@ -34,3 +36,10 @@ def test_a_copy_on_several_threads_keeps_values_and_memory_order(order):
     assert np.array_equal(copy, array)
     assert copy.strides == array.strides
     assert not np.shares_memory(copy, array)
+
+
+@pytest.mark.parametrize(("count", "sigma_px"), [(1, 1.0), (33, 0.4), (100, 3.0), (70, 40.0)])
+def test_a_blur_in_runs_of_slices_is_the_blur_of_them_all(count, sigma_px):
+    slices = torch.rand((count, 2, 3), generator=torch.Generator().manual_seed(0))
+    expected = torch.tensordot(blur_matrix(count, sigma_px, slices), slices, 1)
+    torch.testing.assert_close(blur_across_slices(slices, sigma_px), expected)

@@ -7,6 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lungseg.ops.memory import large_zeros
+from lungseg.ops.resample import SLICES_AT_ONCE
+
 
 def blur_matrix(size: int, sigma_px: float, like: Tensor, radius: int | None = None) -> Tensor:
     """(size, size) Gaussian weights whose rows sum to one, cut off at `radius` (three sigma by default)."""
@@ -33,6 +36,16 @@ def blur_volumes(volumes: Tensor, sigma_px: float) -> Tensor:
     """Blur float volumes (..., S, H, W) along all three axes."""
     slices = blur_matrix(volumes.shape[-3], sigma_px, volumes)
     return (slices @ gaussian_blur(volumes, sigma_px).flatten(-2)).view_as(volumes)
+
+
+def blur_across_slices(slices: Tensor, sigma_px: float) -> Tensor:
+    """Blur float slices (S, ...) along their first axis, in runs: one product would cost the square of their number."""
+    count, radius, out = len(slices), math.ceil(3 * sigma_px), large_zeros(slices.shape, slices, slices.dtype)
+    for start in range(0, count, SLICES_AT_ONCE):
+        first, last = max(0, start - radius), min(count, start + SLICES_AT_ONCE + radius)
+        weights = blur_matrix(last - first, sigma_px, slices)[start - first :][:SLICES_AT_ONCE]
+        torch.mm(weights, slices[first:last].flatten(1), out=out[start : start + SLICES_AT_ONCE].flatten(1))
+    return out
 
 
 def gradient_magnitude(images: Tensor) -> Tensor:

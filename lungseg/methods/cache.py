@@ -24,7 +24,7 @@ def cached(cache: Path | None, model: Model, stack: Stack, compute: Callable[[St
     """`compute(stack, model)`, read from the folder `cache` if it was computed before."""
     if cache is None:
         return compute(stack, model)
-    key = (fingerprint(model), stack.voxels.shape, stack.voxels.dtype, stack.spacing_mm, stack.modality)
+    key = (fingerprint(model), stack.shape, stack.voxels.dtype, stack.spacing_mm, stack.modality)
     digest = hashlib.sha256(repr(key).encode())
     digest.update(stack.voxels.cpu().numpy().data)
     path = Path(cache, f"{digest.hexdigest()}.pt")
@@ -32,4 +32,4 @@ def cached(cache: Path | None, model: Model, stack: Stack, compute: Callable[[St
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic(path) as temporary:
             torch.save(compute(stack, model).cpu(), temporary)
-    return torch.load(path, map_location="cpu", weights_only=True).to(stack.voxels.device)
+    return torch.load(path, map_location="cpu", weights_only=True).to(stack.device)

@@ -56,7 +56,7 @@ def _sentences(given: Any) -> tuple[Any, ...]:
 
 
 def _checked_contours(contours: Contours, stack: Stack, name: str) -> Contours:
-    contours, count = contours.to(stack.voxels.device), len(stack.voxels)
+    contours, count = contours.to(stack.device), stack.shape[0]
     if not contours.points.isfinite().all():
         raise MethodError(f"method {name} returned contours with points that are not finite")
     if ((contours.slices < 0) | (contours.slices >= count)).any():
@@ -80,4 +80,4 @@ def _checked_mask(mask: object, stack: Stack, name: str) -> Tensor:
     labels = mask.to(dtype=torch.uint8, memory_format=torch.contiguous_format, copy=True)
     if (wrong := (labels != mask) | (labels > max(SIDES))).any():
         raise MethodError(f"method {name} returned a mask with the value {mask[wrong][0].item():g}; use {_VALUES}")
-    return labels.to(stack.voxels.device)
+    return labels.to(stack.device)

@@ -24,6 +24,11 @@ class Mirrored:
     def within(self, box: Sequence[slice]) -> "Mirrored":
         return Mirrored(self.stored[mirrored_box(box, self.stored.shape, self.flips)], self.flips)
 
+    def select(self, axis: int, indices: Tensor) -> Tensor:
+        """As `index_select`."""
+        indices = self.stored.shape[axis] - 1 - indices if axis in self.flips else indices
+        return self.stored.index_select(axis, indices).flip([other for other in self.flips if other != axis])
+
     def copy(self) -> Tensor:
         """A new tensor, for a part that is small enough to copy at once."""
         return self.stored.flip(self.flips)

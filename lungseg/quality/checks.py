@@ -34,16 +34,16 @@ def anatomy_concerns(stack: Stack, contours: Contours) -> list[str]:
 
 def second_opinion(stack: Stack, labels: Tensor, contours: Contours, network: nn.Module) -> list[str]:
     """What the coarse network makes of a few slices through the mask `labels` (S, H, W), in two planes."""
-    count, height, _ = stack.voxels.shape
+    count, height, _ = stack.shape
     along_mm, row_mm, column_mm = stack.spacing_mm
     if len(contours):
         slices = _spread(contours.slices[contours.owner], 3)
         rows = _spread((contours.points[:, 0] / row_mm).long().clamp_(0, height - 1), 2)
     else:
         slices, rows = (_spread(torch.arange(size, device=labels.device), n) for size, n in ((count, 8), (height, 3)))
-    views = [(replace(stack, voxels=stack.voxels[slices]), labels[slices])]
+    views = [(replace(stack, voxels=stack.held.select(0, slices)), labels[slices])]
     if stack.plane == "axial" and count * along_mm >= SHORTEST_MM:
-        voxels, marks = (volume[:, rows].transpose(0, 1).flip(1) for volume in (stack.voxels, labels))
+        voxels, marks = (cuts.transpose(0, 1).flip(1) for cuts in (stack.held.select(1, rows), labels[:, rows]))
         views.append((Stack(voxels, (row_mm, along_mm, column_mm), stack.modality, "coronal"), marks))
 
     concerns, shared, total = [], [0.0, 0.0], [0.0, 0.0]

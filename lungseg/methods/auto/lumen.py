@@ -47,7 +47,7 @@ class Lumen:
 def find_lumen(stack: Stack, estimate: Estimate) -> Iterator[Lumen]:
     """The lumen, a run of slices at a time."""
     coarse, steps = estimate.shares[AIRWAY], math.floor(REACH_VOXELS * estimate.voxel_mm / max(stack.spacing_mm[1:]))
-    shares = torch.from_numpy(coarse).to(stack.held.stored.device) / WHOLE
+    shares = torch.from_numpy(coarse).to(stack.device) / WHOLE
     for box, share in upsampled(estimate, shares, coarse > LEAST_SHARE * WHOLE):
         dark = (stack.held.within(box).copy().float() < LUMEN_HU) & (share > LEAST_SHARE)
         lumen = dark & (share > CORE_SHARE)

@@ -72,7 +72,7 @@ def _take_nearest_side(lung: Tensor, right: Tensor) -> None:
 @stage("trace")
 def _outlines(stack: Stack, lung: Tensor, right: Tensor) -> Contours:
     """Each lung's outlines in the scan's own slices, from logits on grids of any size over the same extent."""
-    count, shape = len(stack.voxels), lung.shape[1:]
+    count, shape = stack.shape[0], lung.shape[1:]
     pixel_mm = stack.pixel_mm(shape)
     outlines = []
     for part in chunks(count, shape.numel(), lung.device):

@@ -94,7 +94,7 @@ class Wall:
         self.least = max(1, round(FULL / (1 + math.exp(band))))
         shares = estimate.shares
         rivals = np.stack([np.minimum(shares[RIGHT], shares[LEFT]), shares[AIRWAY] + shares[PNEUMOTHORAX]])
-        self.rivals = torch.from_numpy(rivals).to(stack.held.stored.device) / WHOLE
+        self.rivals = torch.from_numpy(rivals).to(stack.device) / WHOLE
 
     def decide(self, values: Tensor, box: Box) -> tuple[Tensor, Tensor]:
         """Correct the interpolated `values` of a `LungField` in a `box`. Gives the stack's voxels, and their values."""

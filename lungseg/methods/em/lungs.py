@@ -38,7 +38,7 @@ def rough_lungs(stack: Stack, air: Air, level_hu: float | None = None) -> tuple[
 
     Unless `level_hu` is given, it is Otsu's threshold: of the scan to find the lungs, and then of their box.
     """
-    count = len(stack.voxels)
+    count = stack.shape[0]
     if count == 1 and stack.plane == "sagittal":
         raise ScanError("one sagittal slice does not show which lung is which; give the whole scan")
     hu = stack.resized(stack.shape_near(air.voxel_mm, tolerance=0))

@@ -107,14 +107,14 @@ class Em(Method):
         height, width = stack.shape_near(self.settings.pixel_mm, tolerance=0)
         # With a large sigma, the near pairs of points take more memory than the pixels.
         work = height * width * round(1 + self.settings.forces.start_sigma_mm / 75)
-        parts = chunks(len(stack.voxels), work, stack.voxels.device)
+        parts = chunks(stack.shape[0], work, stack.device)
         contours = Contours.join([self._compete(stack, part, rough, level_hu, progress) for part in parts])
         return Found(contours, decisions=(f"The threshold between lung and chest wall was {level_hu:.0f} HU.",))
 
     def animate(self, stack: Stack, slice_index: int | None = None) -> list[Frame]:
         """Each step in one slice; by default, the slice with the most lung."""
         rough, level_hu = self._analyse_volume(stack)
-        count = len(stack.voxels)
+        count = stack.shape[0]
         if slice_index is None:
             lungs = rough_lungs(stack, self.settings.air, self.settings.threshold_hu)[0] if rough is None else rough
             slice_index = int(lungs.count_nonzero((1, 2)).argmax())
@@ -152,15 +152,15 @@ class Em(Method):
         watch: Watch | None = None,
     ) -> Contours:
         """The final contours of a chunk of slices."""
-        stack, settings, forces = replace(stack, voxels=stack.voxels[part]), self.settings, self.settings.forces
-        count, labels = len(stack.voxels), LEFT + len(settings.extra_circles_mm)
+        stack, settings, forces = stack.within([part]), self.settings, self.settings.forces
+        count, labels = stack.shape[0], LEFT + len(settings.extra_circles_mm)
         if rough is None:
             edges = self._edges(stack, level_hu)
             slices, centres, radii = circle_pairs(edges, count, stack.extent_mm, settings.hough)
             starts = [_circles(centres[:, side - 1], radii, slices, side) for side in SIDES]
         else:
             starts = [trace(rough[part] == side, stack.pixel_mm(rough.shape), side) for side in SIDES]
-        every = torch.arange(count, device=stack.voxels.device)
+        every = torch.arange(count, device=stack.device)
         for label, circle in enumerate(settings.extra_circles_mm, LEFT + 1):
             circles = starts[0].points.new_tensor(circle).expand(count, 3)
             starts.append(_circles(circles[:, :2], circles[:, 2], every, label))
@@ -193,7 +193,7 @@ class Em(Method):
             low, high = (around.amin(0) - margin_mm).tolist(), (around.amax(0) + margin_mm).tolist()
             box = [slice(max(0, int(a / mm)), int(b / mm) + 1) for a, b, mm in zip(low, high, stack.spacing_mm[1:])]
             corner_mm = [side.start * mm for side, mm in zip(box, stack.spacing_mm[1:])]
-            stack = replace(stack, voxels=stack.voxels[:, box[0], box[1]])
+            stack = stack.within([slice(None), *box])
         shape = stack.shape_near(settings.pixel_mm, tolerance=0)
         thresholded = stack.resized(shape).sub_(level_hu).div_(max(settings.softness_hu, 1e-3)).clamp_(-1, 1)
         edges = canny(thresholded, stack.pixel_mm(shape), stroke_mm=settings.stroke_mm)

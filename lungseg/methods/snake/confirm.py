@@ -27,7 +27,7 @@ def unconfirmed_components(stack: Stack, mask: Tensor, network: nn.Module) -> Te
         largest = sizes.topk(min(MOST_COMPONENTS, count - 1))
         checked = largest.indices[largest.values * LARGEST_SIZE_RATIO > largest.values[0]] + 1
         widest = torch.stack([(numbers == number).sum((1, 2)).argmax() for number in checked])
-        logits = stack_logits(network, replace(stack, voxels=stack.voxels[widest]), stack.levels)[0]
+        logits = stack_logits(network, replace(stack, voxels=stack.held.select(0, widest)), stack.levels)[0]
         sections = numbers[widest] == checked[:, None, None]
         overlap = (sections & (resize(logits, mask.shape[1:]) > 0)).sum((1, 2))
         confirmed[checked] = overlap > LEAST_OVERLAP * sections.sum((1, 2))

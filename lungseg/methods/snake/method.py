@@ -16,7 +16,7 @@ from lungseg.contours.balloon import balloon_force, edge_pull
 from lungseg.contours.batch import Contours
 from lungseg.contours.engine import Force, Motion, evolve
 from lungseg.contours.trace import trace
-from lungseg.edges.filters import blur_matrix
+from lungseg.edges.filters import blur_across_slices
 from lungseg.errors import SettingError
 from lungseg.labels import SIDES
 from lungseg.methods.base import SLICE_MODEL, Found, Method, MethodSettings, Progress, shipped_model
@@ -24,6 +24,7 @@ from lungseg.methods.cache import cached
 from lungseg.methods.snake.confirm import unconfirmed_components
 from lungseg.methods.snake.edge_maps import Inputs, edge_maps, enough_edges, prepare
 from lungseg.networks.model import Model
+from lungseg.ops.memory import chunks, large_zeros
 from lungseg.ops.morphology import small_components
 from lungseg.ops.profiling import stage
 from lungseg.settings import Settings, setting
@@ -125,30 +126,36 @@ class Snake(Method):
     def _smooth_across_slices(self, maps: Tensor, slice_mm: float) -> Tensor:
         if self.settings.coupling_mm <= slice_mm / 4:
             return maps
-        return (blur_matrix(len(maps), self.settings.coupling_mm / slice_mm, maps) @ maps.flatten(1)).view_as(maps)
+        return blur_across_slices(maps, self.settings.coupling_mm / slice_mm)
 
     @stage("force field")
     def _force(self, edges: Tensor, inside: Tensor, pixel_mm: tuple[float, float]) -> Force:
         """The edge and balloon forces, from each lung's edges (2, S, H, W) or from shared ones (1, S, H, W)."""
         settings = self.settings
-        pull = edge_pull(edges.float(), pixel_mm, settings.sigma_mm)
-        fields = pull.new_empty((3, 2, *edges.shape[1:]))
-        for side, lung in enumerate((settings.right, settings.left)):
-            fields[:2, side] = pull[side if settings.sided else 0].transpose(0, 1) * lung.edge_mm
-            fields[2, side] = lung.balloon_mm * (inside[side] if settings.sided else -1)
+        fields = large_zeros((3, 2, *edges.shape[1:]), edges, torch.float32)
+        for part in chunks(edges.shape[1], 4 * edges[0, 0].numel(), edges.device):
+            pull = edge_pull(edges[:, part].float(), pixel_mm, settings.sigma_mm)
+            for side, lung in enumerate((settings.right, settings.left)):
+                fields[:2, side, part] = pull[side if settings.sided else 0].transpose(0, 1) * lung.edge_mm
+                fields[2, side, part] = lung.balloon_mm * (inside[side, part] if settings.sided else -1)
         return balloon_force(fields, pixel_mm)
 
     @stage("start")
     def _outlines(self, stack: Stack, inside: Tensor) -> Contours:
         """The outlines of the main components of each lung's inside map (2, S, H, W)."""
-        if self.settings.confirm:
-            network = shipped_model(SLICE_MODEL, inside.device).networks["coarse"]
-            inside = torch.stack(
-                [side.masked_fill(unconfirmed_components(stack, side > 0, network), -1) for side in inside]
-            )
-        share, pixel_mm = self.settings.stray_share, stack.pixel_mm(inside.shape)
-        kept = [side.masked_fill(small_components(side > 0, share, inside > 0), -1) for side in inside]
-        return Contours.join([trace(side, pixel_mm, label) for label, side in zip(SIDES, kept)])
+        found = inside > 0
+        kept, pixel_mm = found.clone(), stack.pixel_mm(inside.shape)
+        for side in kept if self.settings.confirm else ():
+            side &= ~unconfirmed_components(stack, side, shipped_model(SLICE_MODEL, inside.device).networks["coarse"])
+        dropped = [
+            small_components(side, self.settings.stray_share, kept) | (every ^ side) for side, every in zip(kept, found)
+        ]
+        outlines = []
+        for label, side, stray in zip(SIDES, inside, dropped):
+            for part in chunks(len(side), side[0].numel(), side.device):
+                outlines.append(trace(side[part].masked_fill(stray[part], -1), pixel_mm, label))
+                outlines[-1].slices.add_(part.start)
+        return Contours.join(outlines)
 
     @stage("start")
     def _circles(self, edges: Tensor, pixel_mm: tuple[float, float]) -> Contours:
