@@ -4,10 +4,12 @@ import ast
 import gc
 import sys
 import traceback
+import warnings
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -22,6 +24,7 @@ from lungseg.io.masks import check_format
 from lungseg.io.names import frame_paths, report_path
 from lungseg.io.outputs import Outputs, Writer, check_output
 from lungseg.io.scans import read_frames
+from lungseg.io.volume import FORMAT_LIBRARIES
 from lungseg.measure.thresholds import Thresholds
 from lungseg.measuring import with_breathing
 from lungseg.report.tables import printable
@@ -35,6 +38,16 @@ if TYPE_CHECKING:
 _READERS = dict.fromkeys((*NIFTI, *PAIRS), "lungseg.io.nifti") | dict.fromkeys(ITK, "lungseg.io.itk")
 
 
+@contextmanager
+def _lasting_filters() -> Iterator[None]:
+    """Warning filters for the whole command. Threads that each set and restore their own can undo one another's."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=FORMAT_LIBRARIES)
+        warnings.filterwarnings("ignore", "Warning only once for all operators")  # torch hides it as it loads
+        yield
+
+
+@_lasting_filters()
 def run(args: Namespace) -> int:
     options, thresholds = reading_options(args), parse_thresholds(args.threshold)
     settings, labels, paths = parse_settings(args.set), args.labels or "lungs", [Path(each) for each in args.output]
@@ -152,6 +165,7 @@ def files_of(masks: Sequence[Path]) -> list[Path]:
     return list(dict.fromkeys([*masks, *(report_path(mask, suffix) for mask in masks for suffix in REPORT_FORMATS)]))
 
 
+@_lasting_filters()
 def segment_cohort(
     inputs: Sequence[Path],
     folder: Path,

@@ -20,6 +20,8 @@ MAX_FRAMES = 1_000
 # A header that claims more than this is damaged, or in other units.
 MAX_EXTENT_MM = 10_000
 MIN_SPACING_MM = 0.005
+# Their warnings can quote a patient's name.
+FORMAT_LIBRARIES = "pydicom|nibabel|highdicom"
 _MM_PER_UNIT = {
     **dict.fromkeys(("m", "metre"), 1000.0),
     **dict.fromkeys(("in", "inch", "inche"), 25.4),
@@ -140,9 +142,9 @@ def split_frames(array: np.ndarray) -> list[np.ndarray]:
 
 @contextmanager
 def reading(name: object, kind: type[LungsegError] = ScanError) -> Iterator[None]:
-    """`naming`, without the format libraries' warnings, which can quote a patient's name."""
+    """`naming`, without the format libraries' warnings."""
     with naming(name, kind), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="pydicom|nibabel|highdicom")
+        warnings.filterwarnings("ignore", module=FORMAT_LIBRARIES)
         yield
 
 
