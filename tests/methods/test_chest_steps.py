@@ -16,8 +16,9 @@ from torch.nn import functional as F
 
 from lungseg import Scan, Segmenter
 from lungseg.contours.raster import rasterise
-from lungseg.labels import AIRWAY, EFFUSION, PNEUMOTHORAX, RIGHT
+from lungseg.labels import AIRWAY, EFFUSION, LEFT, PNEUMOTHORAX, RIGHT
 from lungseg.methods.auto.corrections import correct
+from lungseg.methods.auto.doubt import judge
 from lungseg.methods.auto.estimate import Estimate
 from lungseg.methods.auto.fields import place_lungs
 from lungseg.methods.auto.lumen import find_lumen
@@ -141,6 +142,16 @@ def test_a_sliver_is_lung_only_at_the_scans_edge(height_mm, is_kept):
     solid = Scan(np.zeros((110, 90, 40), np.float32), chest()[0].grid, "ct")
     scan, _ = painted(solid, (70, 0, height_mm), 20, LUNG_HU)
     assert segmenter(repose=False)(scan).labels.any() == is_kept
+
+
+def test_a_sliver_of_the_other_lung_at_the_edge_is_kept_and_flagged():
+    shares = np.zeros((6, 40, 40, 30), np.uint8)
+    shares[RIGHT, :, :, :25], shares[LEFT, :5, :5, 27:], shares[LEFT, 20:25, 20:25, 26:29] = 255, 255, 255
+    estimate = Estimate(shares, tuple(slice(0, size) for size in shares.shape[1:]), 4.0, (4.0,) * 3, 1.0)
+    correct(estimate, 0.1, 5.0, True)
+    assert np.count_nonzero(shares[LEFT]) == 75 and shares[LEFT, 0, 0, -1]
+    concerns, _ = judge(Stack(torch.zeros(shares.shape[1:]), (4.0,) * 3, "ct"), estimate)
+    assert concerns == ["Only a sliver of the left lung is in view, 4.8 ml, so its outline is rough."]
 
 
 def test_doubt_says_how_much_and_where():

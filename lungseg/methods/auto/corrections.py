@@ -35,19 +35,21 @@ def correct(estimate: Estimate, stray_share: float, least_finding_ml: float, dro
         drop_airless: There is no lung if little was found and it hardly holds air. Whole airless lungs are kept.
     """
     pieces = _Pieces(estimate)
-    sizes, is_lung = pieces.sizes, np.isin(pieces.labels, list(SIDES))
+    sizes, is_lung, at_edge = pieces.sizes, np.isin(pieces.labels, list(SIDES)), pieces.at_edge()
     if stray_share and sizes[is_lung].sum() < SLIVER_VOXELS:
-        sizes[is_lung & ~pieces.at_edge()] = 0
+        sizes[is_lung & ~at_edge] = 0
     if drop_airless and _is_airless(estimate):
         sizes[is_lung] = 0
 
     least = np.zeros(len(CHEST) + 1)
     for side in SIDES:
         largest = sizes.max(where=pieces.labels == side, initial=0)
-        least[side] = max(stray_share * largest, NOISE_SHARE * sizes[is_lung].sum(), SPECK_VOXELS)
+        least[side] = max(stray_share * largest, SPECK_VOXELS)
     depth = min(1.0, min(estimate.shares.shape[1:]) / FINDING_VOXELS)
     least[[EFFUSION, PNEUMOTHORAX]] = least_finding_ml * depth * 1000 / VOXEL_MM**3
-    kept = sizes > least[pieces.labels]
+    # Where the scan's edge cuts a lung, what is left of it may be of any size.
+    noise = is_lung & ~at_edge & (sizes < NOISE_SHARE * sizes[is_lung].sum())
+    kept = (sizes > least[pieces.labels]) & ~noise
     pieces.keep_only(kept & kept[is_lung].any())
 
 

@@ -22,6 +22,8 @@ RIVAL = 0.25
 DOUBTFUL_SHARE = 0.04
 # A small lung counts as having this share of both, and this many coarse voxels. With fewer, the pose is a guess.
 LEAST_SHARE_OF_BOTH, LEAST_VOXELS = 0.13, 600
+# Beside a whole lung, a sliver of the other is smaller than this. On synthetic chests, none reached a Dice of 0.9.
+SLIVER_VOXELS, SLIVER_SHARE = 1000, 0.05
 # Sizes, relative to an adult's, and turns in degrees, that the user is told of.
 SMALL, LARGE, TURNED_DEG, INVERTED_DEG = 0.6, 1.5, 40, 135
 # No newborn is smaller than this.
@@ -49,6 +51,11 @@ def judge(stack: Stack, estimate: Estimate) -> tuple[list[str | Doubt], list[str
     # A lung that the scan's edge may cut says nothing about the other's size.
     cut = bool(found[:, :, [0, -1]].any())
     concerns += volume_concerns(stack, ml, estimate.size, compare=not cut)
+    for side, name in SIDES.items() if cut else ():
+        if 0 < voxels[side] < min(SLIVER_VOXELS, SLIVER_SHARE * sum(voxels.values())):
+            concerns.append(
+                f"Only a sliver of the {name} lung is in view, {_amount(ml[side])}, so its outline is rough."
+            )
     for value in (EFFUSION, PNEUMOTHORAX):
         if amount_ml := np.count_nonzero(shares[value] > WHOLE // 2) * estimate.voxel_ml:
             decisions.append(f"About {_amount(amount_ml)} of {CHEST[value].name} was left out of the lungs.")
