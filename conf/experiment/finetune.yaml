@@ -7,7 +7,7 @@ defaults:
 
 init: shipped
 trainer:
-  max_epochs: 12
+  max_epochs: 8
   steps_per_epoch: 25
-  learning_rate: 0.001
-  validate_every: 3
+  learning_rate: 0.004
+  validate_every: 4

@@ -151,7 +151,7 @@ def test_a_sliver_of_the_other_lung_at_the_edge_is_kept_and_flagged():
     correct(estimate, 0.1, 5.0, True)
     assert np.count_nonzero(shares[LEFT]) == 75 and shares[LEFT, 0, 0, -1]
     concerns, _ = judge(Stack(torch.zeros(shares.shape[1:]), (4.0,) * 3, "ct"), estimate)
-    assert concerns == ["Only a sliver of the left lung is in view, 4.8 ml, so its outline is rough."]
+    assert concerns == ["Only a sliver of the left lung is in view, so its outline is rough."]
 
 
 def test_doubt_says_how_much_and_where():

@@ -53,9 +53,7 @@ def judge(stack: Stack, estimate: Estimate) -> tuple[list[str | Doubt], list[str
     concerns += volume_concerns(stack, ml, estimate.size, compare=not cut)
     for side, name in SIDES.items() if cut else ():
         if 0 < voxels[side] < min(SLIVER_VOXELS, SLIVER_SHARE * sum(voxels.values())):
-            concerns.append(
-                f"Only a sliver of the {name} lung is in view, {_amount(ml[side])}, so its outline is rough."
-            )
+            concerns.append(f"Only a sliver of the {name} lung is in view, so its outline is rough.")
     for value in (EFFUSION, PNEUMOTHORAX):
         if amount_ml := np.count_nonzero(shares[value] > WHOLE // 2) * estimate.voxel_ml:
             decisions.append(f"About {_amount(amount_ml)} of {CHEST[value].name} was left out of the lungs.")
