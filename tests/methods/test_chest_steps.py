@@ -154,6 +154,14 @@ def test_a_sliver_of_the_other_lung_at_the_edge_is_kept_and_flagged():
     assert concerns == ["Only a sliver of the left lung is in view, so its outline is rough."]
 
 
+@pytest.mark.parametrize(("share", "side", "is_kept"), [(170, 15, False), (250, 15, True), (170, 30, True)])
+def test_a_small_find_needs_a_sure_core(share, side, is_kept):
+    shares = np.zeros((6, 40, 40, 40), np.uint8)
+    shares[RIGHT, :side, :side, :side] = share
+    correct(Estimate(shares, (slice(0, 40),) * 3, 4.0, (4.0,) * 3, 1.0), 0.1, 5.0, True)
+    assert shares[RIGHT].any() == is_kept
+
+
 def test_doubt_says_how_much_and_where():
     scan, where = painted(chest()[0], (70, 0, 30), 30, LUNG_HU / 2)
     (concern,) = segmenter()(scan).concerns

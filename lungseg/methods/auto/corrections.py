@@ -16,10 +16,14 @@ JOINED = WHOLE // 4
 SLIVER_VOXELS = 1500
 # A piece of lung needs more voxels than this.
 SPECK_VOXELS = 8
-# Less lung than this, about 650 ml in an adult, is muscle or an organ if it hardly holds air.
-AIRLESS_VOXELS = 10_000
-# The share of its voxels that must then be aerated.
+# Less lung than this, about 650 ml in an adult, may be no lung at all.
+LITTLE_VOXELS = 10_000
+# The share of its voxels that must then be aerated, or it is muscle or an organ.
 LEAST_AERATED_SHARE = 0.15
+# The share that must be `SURE`. Even a few slices of a lung's tip have a core that the network is sure of.
+LEAST_SURE_SHARE = 0.15
+# The probability of a voxel that is surely lung.
+SURE = 0.9
 # In a slab, a finding counts as if it went on for this many voxels.
 FINDING_VOXELS = 12
 
@@ -30,7 +34,7 @@ def correct(estimate: Estimate, stray_share: float, least_finding_ml: float, dro
 
     Args:
         stray_share: A piece is stray if it is smaller than this share of its lung's largest, or is a sliver that
-            reaches no edge of the scan.
+            reaches no edge of the scan. So is all of a small find that has no sure core.
         least_finding_ml: The smallest finding that is kept, in an adult.
         drop_airless: There is no lung if little was found and it hardly holds air. Whole airless lungs are kept.
     """
@@ -38,6 +42,8 @@ def correct(estimate: Estimate, stray_share: float, least_finding_ml: float, dro
     sizes, is_lung, at_edge = pieces.sizes, np.isin(pieces.labels, list(SIDES)), pieces.at_edge()
     if stray_share and sizes[is_lung].sum() < SLIVER_VOXELS:
         sizes[is_lung & ~at_edge] = 0
+    if stray_share and _is_guess(estimate):
+        sizes[is_lung] = 0
     if drop_airless and _is_airless(estimate):
         sizes[is_lung] = 0
 
@@ -53,12 +59,18 @@ def correct(estimate: Estimate, stray_share: float, least_finding_ml: float, dro
     pieces.keep_only(kept & kept[is_lung].any())
 
 
+def _is_guess(estimate: Estimate) -> bool:
+    lung = estimate.lung
+    voxels, sure = np.count_nonzero(lung > WHOLE // 2), np.count_nonzero(lung > SURE * WHOLE)
+    return bool(voxels < LITTLE_VOXELS and sure < LEAST_SURE_SHARE * voxels)
+
+
 def _is_airless(estimate: Estimate) -> bool:
     if estimate.aerated is None:
         return False
     found = estimate.lung > WHOLE // 2
     voxels, aerated = np.count_nonzero(found), np.count_nonzero(found & estimate.aerated)
-    return bool(voxels < AIRLESS_VOXELS and aerated < LEAST_AERATED_SHARE * voxels)
+    return bool(voxels < LITTLE_VOXELS and aerated < LEAST_AERATED_SHARE * voxels)
 
 
 class _Pieces:
