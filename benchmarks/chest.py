@@ -24,7 +24,6 @@ STEPS = {
     "no `repose`": {"repose": False},
     "no `stray_share`": {"stray_share": 0.0},
     "no `least_finding_ml`": {"least_finding_ml": 0.0},
-    "no `drop_airless`": {"drop_airless": False},
     "no `grow_lumen`": {"grow_lumen": False},
     "no window MLP": {"band": 0.0},
 }

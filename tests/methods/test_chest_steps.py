@@ -148,7 +148,7 @@ def test_a_sliver_of_the_other_lung_at_the_edge_is_kept_and_flagged():
     shares = np.zeros((6, 40, 40, 30), np.uint8)
     shares[RIGHT, :, :, :25], shares[LEFT, :5, :5, 27:], shares[LEFT, 20:25, 20:25, 26:29] = 255, 255, 255
     estimate = Estimate(shares, tuple(slice(0, size) for size in shares.shape[1:]), 4.0, (4.0,) * 3, 1.0)
-    correct(estimate, 0.1, 5.0, True)
+    correct(estimate, 0.1, 5.0)
     assert np.count_nonzero(shares[LEFT]) == 75 and shares[LEFT, 0, 0, -1]
     concerns, _ = judge(Stack(torch.zeros(shares.shape[1:]), (4.0,) * 3, "ct"), estimate)
     assert concerns == ["Only a sliver of the left lung is in view, so its outline is rough."]
@@ -158,7 +158,7 @@ def test_a_sliver_of_the_other_lung_at_the_edge_is_kept_and_flagged():
 def test_a_small_find_needs_a_sure_core(share, side, is_kept):
     shares = np.zeros((6, 40, 40, 40), np.uint8)
     shares[RIGHT, :side, :side, :side] = share
-    correct(Estimate(shares, (slice(0, 40),) * 3, 4.0, (4.0,) * 3, 1.0), 0.1, 5.0, True)
+    correct(Estimate(shares, (slice(0, 40),) * 3, 4.0, (4.0,) * 3, 1.0), 0.1, 5.0)
     assert shares[RIGHT].any() == is_kept
 
 
@@ -263,18 +263,6 @@ def test_findings_land_in_their_place_and_are_counted_in_any_storage_order(orien
     volume_ml = result.record()["chest"]["effusion"]["volume_ml"]
     assert (result.chest[fluid] == EFFUSION).mean() > 0.9
     assert volume_ml == pytest.approx((result.chest == EFFUSION).sum() * scan.grid.voxel_ml)
-
-
-def estimate_of(shares, aerated=None):
-    return Estimate(shares, (slice(0, 20),) * 3, 4.0, (4.0,) * 3, 1.0, aerated)
-
-
-@pytest.mark.parametrize(("air", "kept"), [(slice(0), 0), (slice(10), 8000)], ids=["a thigh", "one airless lung"])
-def test_a_little_lung_without_air_is_not_lung(air, kept):
-    shares, aerated = np.zeros((6, 20, 20, 20), np.uint8), np.zeros((20, 20, 20), bool)
-    shares[1, ..., :10], shares[2, ..., 10:], aerated[..., air] = 255, 255, True
-    correct(estimate := estimate_of(shares, aerated), 0.1, 5.0, drop_airless=True)
-    assert np.count_nonzero(estimate.lung) == kept
 
 
 def test_mr_has_no_pneumothorax_and_says_why():

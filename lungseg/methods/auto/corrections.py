@@ -18,9 +18,7 @@ SLIVER_VOXELS = 1500
 SPECK_VOXELS = 8
 # Less lung than this, about 650 ml in an adult, may be no lung at all.
 LITTLE_VOXELS = 10_000
-# The share of its voxels that must then be aerated, or it is muscle or an organ.
-LEAST_AERATED_SHARE = 0.15
-# The share that must be `SURE`. Even a few slices of a lung's tip have a core that the network is sure of.
+# The share of it that must then be `SURE`. Even a few slices of a lung's tip have a core that the network is sure of.
 LEAST_SURE_SHARE = 0.15
 # The probability of a voxel that is surely lung.
 SURE = 0.9
@@ -29,22 +27,19 @@ FINDING_VOXELS = 12
 
 
 @stage("corrections")
-def correct(estimate: Estimate, stray_share: float, least_finding_ml: float, drop_airless: bool) -> None:
+def correct(estimate: Estimate, stray_share: float, least_finding_ml: float) -> None:
     """Drop stray pieces of lung, small pieces of effusion and pneumothorax, and everything if there is no lung.
 
     Args:
         stray_share: A piece is stray if it is smaller than this share of its lung's largest, or is a sliver that
             reaches no edge of the scan. So is all of a small find that has no sure core.
         least_finding_ml: The smallest finding that is kept, in an adult.
-        drop_airless: There is no lung if little was found and it hardly holds air. Whole airless lungs are kept.
     """
     pieces = _Pieces(estimate)
     sizes, is_lung, at_edge = pieces.sizes, np.isin(pieces.labels, list(SIDES)), pieces.at_edge()
     if stray_share and sizes[is_lung].sum() < SLIVER_VOXELS:
         sizes[is_lung & ~at_edge] = 0
     if stray_share and _is_guess(estimate):
-        sizes[is_lung] = 0
-    if drop_airless and _is_airless(estimate):
         sizes[is_lung] = 0
 
     least = np.zeros(len(CHEST) + 1)
@@ -63,14 +58,6 @@ def _is_guess(estimate: Estimate) -> bool:
     lung = estimate.lung
     voxels, sure = np.count_nonzero(lung > WHOLE // 2), np.count_nonzero(lung > SURE * WHOLE)
     return bool(voxels < LITTLE_VOXELS and sure < LEAST_SURE_SHARE * voxels)
-
-
-def _is_airless(estimate: Estimate) -> bool:
-    if estimate.aerated is None:
-        return False
-    found = estimate.lung > WHOLE // 2
-    voxels, aerated = np.count_nonzero(found), np.count_nonzero(found & estimate.aerated)
-    return bool(voxels < LITTLE_VOXELS and aerated < LEAST_AERATED_SHARE * voxels)
 
 
 class _Pieces:

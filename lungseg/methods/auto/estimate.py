@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from lungseg.labels import CHEST, LEFT, PNEUMOTHORAX, RIGHT
 from lungseg.methods.auto.pose import roll_of
 from lungseg.networks.chest import BLOCK, VOXEL_MM, WHOLE, ChestNet, from_blocks
-from lungseg.ops.intensity import AERATED, normalise
+from lungseg.ops.intensity import normalise
 from lungseg.ops.memory import chunks
 from lungseg.ops.profiling import stage
 from lungseg.ops.regions import bounding_box
@@ -46,7 +46,6 @@ class Estimate:
     voxel_mm: The size of a coarse voxel, by and large.
     spacing_mm: Its exact size along each axis.
     size: The body's size, relative to an adult's.
-    aerated: (D, H, W) the coarse voxels that hold air, if the scan is a CT.
     """
 
     shares: np.ndarray
@@ -54,7 +53,6 @@ class Estimate:
     voxel_mm: float
     spacing_mm: tuple[float, ...]
     size: float
-    aerated: np.ndarray | None = None
 
     @property
     def lung(self) -> np.ndarray:
@@ -117,12 +115,9 @@ def _run(stack: Stack, network: ChestNet, box: Box, voxel_mm: float, turns: int)
             found, size = _predict(network, images[body].rot90(turns, (1, 2)), stack.sign)
         shares[:, *body] = np.rot90(found, -turns, (2, 3))
     spacing_mm = tuple((part.stop - part.start) * mm / n for part, mm, n in zip(box, stack.spacing_mm, images.shape))
-    aerated = None
-    if stack.modality == "ct":
-        aerated = (images < AERATED).cpu().numpy()
-    else:
+    if stack.modality == "mr":
         _air_as_lung(shares)
-    return Estimate(shares, box, voxel_mm, spacing_mm, size * voxel_mm / VOXEL_MM, aerated)
+    return Estimate(shares, box, voxel_mm, spacing_mm, size * voxel_mm / VOXEL_MM)
 
 
 def _air_as_lung(shares: np.ndarray) -> None:

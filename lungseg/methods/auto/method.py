@@ -33,7 +33,7 @@ from lungseg.stack import Stack
 
 # The settings that only one of the two ways uses.
 OF_VOLUMES = ("repose", "least_finding_ml", "grow_lumen")
-OF_SLICES = ("planes", "tissue_penalty", "nearest_side", "motion", "reach_mm", "ct_level", "mr_level")
+OF_SLICES = ("planes", "tissue_penalty", "nearest_side", "drop_airless", "motion", "reach_mm", "ct_level", "mr_level")
 
 
 @dataclass
@@ -42,7 +42,6 @@ class AutoSettings(MethodSettings):
     slicewise: Volumes too are labelled by the slice networks, and not by the 3D network.
     repose: A body that is small, large or turned is resampled and labelled again.
     stray_share: Pieces smaller than this share of their lung's largest are dropped.
-    drop_airless: In CT, a small, airless find is not lung; nor, for the slice networks, is any airless piece.
     least_finding_ml: Smaller pieces of effusion and pneumothorax are dropped. It scales with the body.
     grow_lumen: In CT, the airway's lumen is followed to its wall at the scan's resolution, and kept out of the lungs.
     band: The MLP decides voxels whose coarse logit is within this of zero. 0 skips the stage.
@@ -53,6 +52,7 @@ class AutoSettings(MethodSettings):
     planes: The slice networks vote from axial slices, with 2 also coronal, and with 3 also sagittal.
     tissue_penalty: Their logit penalty on soft tissue away from lesions. Raising it keeps less dense disease.
     nearest_side: Voxels just outside their lungs take the nearest one's side.
+    drop_airless: In CT, a piece of their lungs that holds no air is dropped.
     """
 
     plane: str = setting("axial", choices=("axial",))
@@ -86,7 +86,7 @@ class Auto(Method):
 
         settings, networks = self.settings, self.model.networks
         estimate = estimate_chest(stack, cast(ChestNet, networks["volume"]), settings.repose)
-        correct(estimate, settings.stray_share, settings.least_finding_ml, settings.drop_airless)
+        correct(estimate, settings.stray_share, settings.least_finding_ml)
         concerns, decisions = judge(stack, estimate)
         with stage("lumen"):
             lumen = list(find_lumen(stack, estimate)) if settings.grow_lumen and stack.modality == "ct" else []
