@@ -18,7 +18,7 @@ lint: .venv/.lungseg-dev
 
 # The lowest versions that pyproject.toml allows, in their own environment. Not part of CI.
 lowest:
-	$(PYTHON) tests/lowest_versions.py .venv-lowest '$(TORCH)'
+	$(PYTHON) tests/lowest_versions.py .venv-lowest
 
 notebooks: .venv/.lungseg-dev
 	$(BIN)/python notebooks/refresh.py

@@ -22,7 +22,7 @@ from lungseg.ops import memory, profiling
 HEADER = ("stage", "ms", "floor, ms", "GFLOP", "operations", "reads from the device")
 WHOLE = "whole call"
 # The least bytes that a stage moves for each voxel of an int16 scan.
-BYTES_PER_VOXEL = {"orient": 4, "resample": 2, "rasterise": 1, "restore": 2, WHOLE: 3}
+BYTES_PER_VOXEL = {"resample": 2, "rasterise": 1, "restore": 2, WHOLE: 3}
 # Operations after which the host waits for the device: they return a value, or a tensor whose size depends on one.
 WAITS = {"_local_scalar_dense", "nonzero", "equal", "repeat_interleave", "_unique2", "bincount", "masked_select"}
 

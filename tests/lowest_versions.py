@@ -1,9 +1,8 @@
 """Checks that the lowest versions in pyproject.toml read, segment, write and train. Run it with `make lowest`.
 
-    python tests/lowest_versions.py VENV [TORCH]
+    python tests/lowest_versions.py VENV
 
-It installs each dependency at its lower bound into the folder VENV. TORCH replaces the bound of torch, whose
-default build takes several gigabytes.
+It installs each dependency at its lower bound into the folder VENV.
 """
 
 import os
@@ -40,10 +39,9 @@ COMMANDS = [
 ]
 
 
-def main(folder: str, torch: str | None = None) -> None:
+def main(folder: str) -> None:
     dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     pins = [re.sub(r">=([^,]+).*", r"==\1", dependency) for dependency in dependencies]
-    pins = [torch if torch and pin.startswith("torch==") else pin for pin in pins]
     venv.create(folder, with_pip=True, symlinks=True)
     programs = Path(folder, "bin").resolve()
 

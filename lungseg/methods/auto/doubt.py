@@ -17,8 +17,8 @@ from lungseg.stack import Stack
 
 # A voxel is in doubt when two answers each have at least this probability.
 RIVAL = 0.25
-# Doubt is a concern when it covers more than this share of a lung. On synthetic chests, that catches nine in ten masks
-# with a Dice under 0.9.
+# Doubt is a concern when it covers more than this share of a lung. On synthetic chests, that catches three in four
+# masks with a Dice under 0.9.
 DOUBTFUL_SHARE = 0.04
 # A small lung counts as having this share of both, and this many coarse voxels. With fewer, the pose is a guess.
 LEAST_SHARE_OF_BOTH, LEAST_VOXELS = 0.13, 600
