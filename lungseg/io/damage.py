@@ -3,6 +3,7 @@
 import numpy as np
 
 from lungseg.io.sample import share
+from lungseg.ops.regions import thinned
 
 _SAMPLES_PER_AXIS = 24
 # Beside blank slices the image must fill this share of a plane, unlike at the tip of a lung in a masked scan.
@@ -32,7 +33,7 @@ def has_wrapped(voxels: np.ndarray) -> bool:
     """Whether unsigned 16-bit voxels are signed ones that were given the wrong type."""
     if voxels.dtype != np.uint16:
         return False
-    sample = voxels[tuple(slice(None, None, max(1, size // _SAMPLES_PER_AXIS)) for size in voxels.shape)].ravel()
+    sample = thinned(voxels, [max(1, size // _SAMPLES_PER_AXIS) for size in voxels.shape]).ravel()
     # Saturated voxels all have the highest value, and padding of -32768 becomes 32768.
     between = share(sample[sample != 32768], _HIGHEST_STORED, _WRAPPED) if (sample != 32768).any() else 1
     return share(sample, _WRAPPED, 65535) > 0.02 and share(sample, 0, _HIGHEST_STORED) > 0.02 and between < 0.001

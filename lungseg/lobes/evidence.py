@@ -9,13 +9,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lungseg.edges.filters import blur_matrix
-from lungseg.hounsfield import LOWEST_HU
 from lungseg.lobes.lung import Lung
 from lungseg.lobes.surfaces import Surface
 from lungseg.networks.fissures import VESSEL_WINDOW, FissureMLP
 from lungseg.ops.memory import chunks
 from lungseg.ops.morphology import erode
-from lungseg.ops.resample import resize, resize_slices
+from lungseg.ops.resample import resize_slices
 
 # The working resolution, and the spacing of samples along a column.
 STEP_MM = 1.25
@@ -66,14 +65,11 @@ class Crop:
 
     @classmethod
     def of(cls, lung: Lung) -> "Crop":
-        voxels, mask, spacing_mm = lung.stack.held.within(lung.box), lung.mask, lung.stack.spacing_mm
+        mask, spacing_mm = lung.mask, lung.stack.spacing_mm
         shape = [max(2, round(size * mm / STEP_MM)) for size, mm in zip(mask.shape, spacing_mm)]
         if spacing_mm[0] > 0.75 * STEP_MM:
             shape[0] = len(mask)
-        parts = chunks(len(mask), mask[0].numel(), mask.device)
-        hu = torch.cat(
-            [resize(voxels.within([part]).copy().float().clamp_(min=LOWEST_HU), shape[1:]) for part in parts]
-        )
+        hu = lung.stack.within(lung.box).resized(shape[1:])
         ratios = [old / new for old, new in zip(mask.shape, shape)]
         for axis, (size, ratio) in enumerate(zip(shape, ratios)):
             mask = mask.index_select(axis, ((torch.arange(size, device=mask.device) + 0.5) * ratio).long())

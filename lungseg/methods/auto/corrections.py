@@ -18,10 +18,10 @@ SLIVER_VOXELS = 1500
 SPECK_VOXELS = 8
 # Less lung than this, about 650 ml in an adult, may be no lung at all.
 LITTLE_VOXELS = 10_000
-# The share of it that must then be `SURE`. Even a few slices of a lung's tip have a core that the network is sure of.
+# The share of it that must then be sure. Even a few slices of a lung's tip have a core that the network is sure of.
 LEAST_SURE_SHARE = 0.15
 # The probability of a voxel that is surely lung.
-SURE = 0.9
+SURE_PROBABILITY = 0.9
 # In a slab, a finding counts as if it went on for this many voxels.
 FINDING_VOXELS = 12
 
@@ -56,7 +56,7 @@ def correct(estimate: Estimate, stray_share: float, least_finding_ml: float) -> 
 
 def _is_guess(estimate: Estimate) -> bool:
     lung = estimate.lung
-    voxels, sure = np.count_nonzero(lung > WHOLE // 2), np.count_nonzero(lung > SURE * WHOLE)
+    voxels, sure = np.count_nonzero(lung > WHOLE // 2), np.count_nonzero(lung > SURE_PROBABILITY * WHOLE)
     return bool(voxels < LITTLE_VOXELS and sure < LEAST_SURE_SHARE * voxels)
 
 
