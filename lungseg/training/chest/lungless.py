@@ -64,8 +64,16 @@ def _head(draws: Draws) -> Tensor:
 def _limbs(draws: Draws) -> Tensor:
     up, back, left = (axis + 4 * draws.field(70) for axis in draws.axes_mm)
     radius_mm = draws.uniform(45, 90) * (1 + up / draws.uniform(500, 1500))
+    # Raised knees tilt the limbs, and what they rest on.
+    back = back + up * draws.normal(0.35) * draws.chance(0.6)
     from_axis_mm = torch.hypot(left.abs() - draws.uniform(65, 105), back)
     hu = torch.full_like(from_axis_mm, AIR_HU)
+    # The folds of a blanket, a board and foam look like the vessels and air of a lung.
+    under_mm, blanket_mm = back - radius_mm + 15, draws.uniform(15, 35)
+    folds = (1 - 4 * draws.field(14).abs()).clamp_(min=0) * draws.uniform(50, 350)
+    _paint(hu, under_mm, AIR_HU + draws.uniform(20, 130) + folds)
+    _paint(hu, under_mm - blanket_mm, draws.uniform(-800, 100))
+    _paint(hu, under_mm - blanket_mm - 4, AIR_HU + draws.uniform(0, 90))
     _paint(hu, radius_mm - from_axis_mm, FAT_HU)
     _paint(hu, (radius_mm * draws.uniform(0.6, 0.92) - from_axis_mm).minimum(12 * draws.field(25).abs() - 1), MUSCLE_HU)
     _paint(hu, 15 - from_axis_mm, 1100.0)
