@@ -11,6 +11,10 @@ from torch.nn import functional as F
 from lungseg.edges.filters import gaussian_blur
 from lungseg.ops.morphology import components
 
+# Smoothed images are rounded to multiples of one over this. The pixels on the two sides of a sharp edge then tie
+# exactly, and the last bit of a matrix product, which differs between devices, does not choose between them.
+GREY_LEVELS = 1024
+
 
 @dataclass(frozen=True, eq=False)
 class Edges:
@@ -58,6 +62,7 @@ def canny(images: Tensor, pixel_mm: Sequence[float], sigma_px: float = 0.7, stro
     """
     _, height, width = images.shape
     smooth = F.pad(gaussian_blur(images, sigma_px), (2, 2, 2, 2), mode="replicate")
+    smooth.mul_(GREY_LEVELS).round_().div_(GREY_LEVELS)
     stride, flat = width + 4, smooth.flatten()
     down, across = torch.zeros_like(smooth), torch.zeros_like(smooth)
     torch.sub(smooth[:, 3:-1, 2:-2], smooth[:, 1:-3, 2:-2], out=down[:, 2:-2, 2:-2])

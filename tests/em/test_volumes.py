@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from lungseg import Segmenter, read_scan
 from lungseg.contours.raster import rasterise
@@ -116,12 +117,37 @@ def test_neither_chunks_nor_the_default_device_change_the_answer(chest, monkeypa
         assert worst(pieces, whole) > 0.997
 
 
+both_presets = pytest.mark.parametrize(
+    ("slices", "settings"),
+    [(slice(None), EmSettings()), (slice(22, 24), PAPER.changed({"stroke_mm": 30.0}))],
+    ids=["default", "paper"],
+)
+
+
+class OtherRounding(TorchDispatchMode):
+    """Changes the last bit of matrix products, as another device's order of summing does."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **kwargs or {})
+        if operation.overloadpacket in (torch.ops.aten.mm, torch.ops.aten.bmm):
+            result *= 1 + 1e-7 * torch.randn(result.shape, generator=torch.Generator().manual_seed(0))
+        return result
+
+
+@both_presets
+def test_rounding_does_not_change_the_mask(chest, slices, settings):
+    scan = chest[0].within([slices])
+    with OtherRounding():
+        rounded = labels_of(scan, settings)
+    assert worst(rounded, labels_of(scan, settings)) > 0.995
+
+
 @pytest.mark.cuda
-def test_cuda_agrees_with_the_cpu(chest):
-    stack, middle = chest[0], replace(chest[0], voxels=chest[0].voxels[22:24])
-    for scan, settings in ((stack, EmSettings()), (middle, PAPER.changed({"stroke_mm": 30.0}))):
-        on_gpu = labels_of(replace(scan, voxels=scan.voxels.cuda()), settings)
-        assert worst(on_gpu.cpu(), labels_of(scan, settings)) > 0.99
+@both_presets
+def test_cuda_agrees_with_the_cpu(chest, slices, settings):
+    scan = chest[0].within([slices])
+    on_gpu = labels_of(replace(scan, voxels=scan.voxels.cuda()), settings)
+    assert worst(on_gpu.cpu(), labels_of(scan, settings)) > 0.99
 
 
 @given(st.integers(0, 10_000), st.tuples(*[st.integers(1, 20)] * 3), st.floats(0.2, 9), st.booleans())
