@@ -175,9 +175,8 @@ class Segmenter:
                 concerns += anatomy_concerns(stack, outlines)
                 concerns += second_opinion(stack, labels, outlines, reviewer.networks["coarse"])
         grid, plane = scan.grid, stack.plane
-        del stack  # it may be a copy of the scan, and restoring the labels may allocate again
         with stage("restore"):
-            mask = restore(labels, grid, plane)
+            mask = restore(labels, grid, plane, overwrite=True)
         lobes = LazyLobes(partial(_run_on, device, self._may_fall_back, scan, partial(self.lobe_finder, scan, mask)))
         chest = _LazyChest(found.chest, grid, plane, mask) if found.chest else None
         return Segmentation(

@@ -14,8 +14,8 @@ from lungseg.errors import ScanError
 from lungseg.geometry import PLANES, Grid, Scan
 from lungseg.hounsfield import LOWEST_HU
 from lungseg.ops.intensity import CT_LEVELS, mr_scan_levels
-from lungseg.ops.memory import chunks, large_zeros
-from lungseg.ops.mirrored import Mirrored, flipped, mirrored_box
+from lungseg.ops.memory import chunks, large_zeros, on_host
+from lungseg.ops.mirrored import Mirrored, flipped, flipped_in_place, mirrored_box
 from lungseg.ops.resample import resize, size_near, slice_weights
 
 # Methods resample to fixed sizes in millimetres, so a larger extent would take memory without bound.
@@ -38,10 +38,10 @@ def orient(array: np.ndarray | Tensor, grid: Grid, plane: str, device: torch.dev
     return _mirrored(array, grid, plane, device).whole
 
 
-def restore(slices: Tensor, grid: Grid, plane: str) -> np.ndarray:
-    """The inverse of `orient`."""
+def restore(slices: Tensor, grid: Grid, plane: str, *, overwrite: bool = False) -> np.ndarray:
+    """The inverse of `orient`. With `overwrite`, it may reuse the memory of `slices`."""
     order, flips = grid.axes_towards(PLANES[plane])
-    return flipped(slices, flips).cpu().numpy().transpose(np.argsort(order))
+    return on_host((flipped_in_place if overwrite else flipped)(slices, flips)).transpose(np.argsort(order))
 
 
 def restore_box(box: Sequence[slice], grid: Grid, plane: str) -> tuple[slice, ...]:

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from lungseg.edges.filters import blur_across_slices, blur_matrix
 from lungseg.io import parallel
-from lungseg.ops.mirrored import Mirrored
+from lungseg.ops import memory
+from lungseg.ops.mirrored import Mirrored, flipped_in_place
 from lungseg.stack import Stack
 
 spans = st.builds(lambda start, size: slice(start, start + size), st.integers(0, 4), st.integers(1, 9))
@@ -43,3 +44,13 @@ def test_a_blur_in_runs_of_slices_is_the_blur_of_them_all(count, sigma_px):
     slices = torch.rand((count, 2, 3), generator=torch.Generator().manual_seed(0))
     expected = torch.tensordot(blur_matrix(count, sigma_px, slices), slices, 1)
     torch.testing.assert_close(blur_across_slices(slices, sigma_px), expected)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.sets(st.integers(0, 2)), st.integers(1, 9), st.integers(1, 5))
+def test_flipping_in_place_gives_the_flipped_copy_in_the_same_memory(flips, count, slices_at_once):
+    volume = torch.arange(count * 12).view(count, 3, 4)
+    expected = volume.flip(tuple(flips))
+    with patch.object(memory, "CPU_CHUNK", 12 * slices_at_once):
+        assert flipped_in_place(volume, tuple(flips)) is volume
+    assert torch.equal(volume, expected)

@@ -114,7 +114,7 @@ class Slab:
         feet = floor.coordinates(self.surface.points(self.across_mm, self.along_mm)[across, along])
         rise = self.offsets_mm[:, None] * (floor.axes @ self.surface.axes[2])
         index = ((feet[:, 1, None] + rise[:, 1]) / STEP_MM).round_().long()
-        first, last = int(index.min()), int(index.max())
+        first, last = torch.stack(index.aminmax()).tolist()
         table = floor.heights(feet[:, 0], torch.arange(first, last + 1, device=index.device) * STEP_MM)
         in_front = self.along_mm[along, None] < REARMOST_SPREADS * self.surface.scale_mm[1]
         return inside & in_front & (feet[:, 2, None] + rise[:, 2] > table.gather(1, index - first) + FLOOR_MM)
@@ -171,8 +171,8 @@ class SagittalSlices:
         """The lung within `reach_mm` of `surface`."""
         centre, device = surface.centre_mm, self.slices.device
         spanned = torch.cat([(self.shadow_mm - centre[:2]) @ surface.axes[1, :2], centre.new_zeros(1)])
-        first, last = math.floor(spanned.min() / COLUMN_MM), math.floor(spanned.max() / COLUMN_MM) + 1
-        across, along = self.lefts_mm - centre[2], torch.arange(2 * first, 2 * last, device=device) * STEP_MM
+        first, last = (math.floor(end) for end in (torch.stack(spanned.aminmax()) / COLUMN_MM).tolist())
+        across, along = self.lefts_mm - centre[2], torch.arange(2 * first, 2 * last + 2, device=device) * STEP_MM
         steps = round(reach_mm / STEP_MM)
         offsets = torch.arange(-steps, steps + 1, device=device) * STEP_MM
         up = surface.axes[2, :2]

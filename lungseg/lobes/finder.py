@@ -80,9 +80,8 @@ class LobeFinder:
             surfaces, found = self._fissures(lung, networks["prior"], networks["fissures"])
             lobes[lung.box] += in_one_piece(painted(lung, surfaces), lung.cut_ends(0))
             completeness |= found
-        return Lobes.of(
-            restore(lobes, scan.grid, stack.plane), completeness, scan.modality, self.settings, self.model.id
-        )
+        restored = restore(lobes, scan.grid, stack.plane, overwrite=True)
+        return Lobes.of(restored, completeness, scan.modality, self.settings, self.model.id)
 
     def _fissures(
         self, lung: Lung, prior: Any, network: Any

@@ -11,7 +11,7 @@ from torch import Tensor
 from lungseg.lobes.anatomy import UPPER_LOBES, Fissure
 from lungseg.lobes.lung import Lung
 from lungseg.lobes.surfaces import Surface
-from lungseg.ops.memory import chunks
+from lungseg.ops.memory import chunks, on_host
 
 # A surface's heights are tabulated at this spacing along it.
 TABLE_MM = 0.25
@@ -69,7 +69,7 @@ def in_one_piece(lobes: Tensor, cut_ends: Sequence[int] = ()) -> Tensor:
 
     `cut_ends` are the slices at which the scan cuts the lung, beyond which two pieces may be joined.
     """
-    labels = np.pad(lobes.cpu().numpy(), 1)
+    labels = np.pad(on_host(lobes), 1)
     pieces, count = cc3d.connected_components(labels, connectivity=6, return_N=True)
     # A piece's voxels are counted by the runs that they form along rows, which are far fewer.
     flat, numbers = labels.ravel(), pieces.ravel()

@@ -7,6 +7,7 @@ internal forces implicitly. The profiles are blurred less and less, so that a su
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -85,9 +86,11 @@ class ActiveSurface:
 
 def _lowest_apart(states: Tensor, energies: Tensor, modes: Tensor, count: int) -> list[int]:
     """The indices of up to `count` states, from the lowest energy up, none of which is near an earlier one."""
-    metric, chosen = modes.T @ modes / len(modes), list[int]()
-    while len(chosen) < count and bool(energies.isfinite().any()):
-        chosen.append(int(energies.argmin()))
-        apart = states - states[chosen[-1]]
-        energies = energies.masked_fill(((apart @ metric) * apart).sum(1) < APART_MM**2, torch.inf)
+    # Each choice depends on the one before, so they are made on the host.
+    amplitudes, metric, chosen = states.cpu().numpy(), (modes.T @ modes / len(modes)).cpu().numpy(), list[int]()
+    left = energies.cpu().numpy()
+    while len(chosen) < count and np.isfinite(left).any():
+        chosen.append(int(left.argmin()))
+        apart = amplitudes - amplitudes[chosen[-1]]
+        left = np.where(((apart @ metric) * apart).sum(1) < APART_MM**2, np.inf, left)
     return chosen

@@ -104,4 +104,6 @@ def equilibrium(modes: Tensor, targets_mm: Tensor, stiffness: Tensor) -> Tensor:
     pulled = modes.T * stiffness[:, None]
     system = (pulled @ modes).double() + torch.eye(modes.shape[1], device=modes.device)
     forces = (pulled @ targets_mm[..., None]).double()
-    return torch.cholesky_solve(forces, torch.linalg.cholesky(system))[..., 0].float()
+    # The system is positive definite by construction, and checking that would make the host wait for a GPU.
+    lower, solve = torch.linalg.cholesky_ex(system).L, torch.linalg.solve_triangular
+    return solve(lower.mT, solve(lower, forces, upper=False), upper=True)[..., 0].float()

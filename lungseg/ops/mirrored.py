@@ -54,3 +54,14 @@ def flipped(volume: Tensor, flips: tuple[int, ...]) -> Tensor:
     for part in chunks(count, volume[0].numel(), volume.device):
         out[mirrored_box([part], volume.shape, flips)] = volume[part].flip(flips)
     return out
+
+
+def flipped_in_place(volume: Tensor, flips: tuple[int, ...]) -> Tensor:
+    """As `flipped`, in the volume's own memory. The kernel takes longer to supply fresh pages than this does."""
+    count = (len(volume) + 1) // 2 if 0 in flips else len(volume)
+    for part in chunks(count if flips else 0, volume[0].numel(), volume.device):
+        opposite, moved = mirrored_box([part], volume.shape, flips), volume[part].flip(flips)
+        if 0 in flips:
+            volume[part] = volume[opposite].flip(flips)
+        volume[opposite] = moved
+    return volume
