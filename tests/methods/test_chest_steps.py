@@ -154,6 +154,18 @@ def test_a_sliver_of_the_other_lung_at_the_edge_is_kept_and_flagged():
     assert concerns == ["Only a sliver of the left lung is in view, so its outline is rough."]
 
 
+@pytest.mark.parametrize(
+    ("left_rows", "expected"),
+    [(0, ["tip of the left lung may have been missed"]), (5, ["sliver of the left lung"]), (15, [])],
+)
+def test_a_slab_through_a_lungs_tip_is_flagged(left_rows, expected):
+    shares = np.zeros((6, 3, 40, 60), np.uint8)
+    shares[RIGHT, :, 10:25, 10:25], shares[LEFT, :, 10 : 10 + left_rows, 35:50] = 255, 255
+    estimate = Estimate(shares, tuple(slice(0, size) for size in shares.shape[1:]), 4.0, (4.0,) * 3, 1.0)
+    concerns, _ = judge(Stack(torch.zeros(shares.shape[1:]), (4.0,) * 3, "ct"), estimate)
+    assert all(words in concern for words, concern in zip(expected, concerns, strict=True))
+
+
 @pytest.mark.parametrize(("share", "side", "is_kept"), [(170, 15, False), (250, 15, True), (170, 30, True)])
 def test_a_small_find_needs_a_sure_core(share, side, is_kept):
     shares = np.zeros((6, 40, 40, 40), np.uint8)

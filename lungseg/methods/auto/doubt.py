@@ -1,6 +1,7 @@
 """Concerns and decisions that follow from the network's own estimate."""
 
 import math
+from collections.abc import Iterator
 
 import cc3d
 import numpy as np
@@ -24,6 +25,9 @@ DOUBTFUL_SHARE = 0.04
 LEAST_SHARE_OF_BOTH, LEAST_VOXELS = 0.13, 600
 # Beside a whole lung, a sliver of the other is smaller than this. On synthetic chests, none reached a Dice of 0.9.
 SLIVER_VOXELS, SLIVER_SHARE = 1000, 0.05
+# In slabs through the ends of the training CTs' lungs, one in five smaller than this had a Dice under 0.9; and one in
+# a hundred of the larger.
+TIP_VOXELS = 300
 # Sizes, relative to an adult's, and turns in degrees, that the user is told of.
 SMALL, LARGE, TURNED_DEG, INVERTED_DEG = 0.6, 1.5, 40, 135
 # No newborn is smaller than this.
@@ -51,13 +55,22 @@ def judge(stack: Stack, estimate: Estimate) -> tuple[list[str | Doubt], list[str
     # A lung that the scan's edge may cut says nothing about the other's size.
     cut = bool(found[:, :, [0, -1]].any())
     concerns += volume_concerns(stack, ml, estimate.size, compare=not cut)
-    for side, name in SIDES.items() if cut else ():
-        if 0 < voxels[side] < min(SLIVER_VOXELS, SLIVER_SHARE * sum(voxels.values())):
-            concerns.append(f"Only a sliver of the {name} lung is in view, so its outline is rough.")
+    concerns += _slivers(voxels, cut)
     for value in (EFFUSION, PNEUMOTHORAX):
         if amount_ml := np.count_nonzero(shares[value] > WHOLE // 2) * estimate.voxel_ml:
             decisions.append(f"About {_amount(amount_ml)} of {CHEST[value].name} was left out of the lungs.")
     return concerns, decisions
+
+
+def _slivers(voxels: dict[int, int], cut: bool) -> Iterator[str]:
+    """Concerns about lungs of which so few `voxels` are in view that their outline is mostly partial volume."""
+    both = sum(voxels.values())
+    least = max(TIP_VOXELS, min(SLIVER_VOXELS, SLIVER_SHARE * both) if cut else 0)
+    for side, name in SIDES.items():
+        if 0 < voxels[side] < least:
+            yield f"Only a sliver of the {name} lung is in view, so its outline is rough."
+        elif not voxels[side] and 0 < both < SLIVER_VOXELS:
+            yield f"So little lung is in view that the tip of the {name} lung may have been missed."
 
 
 def _pose(estimate: Estimate) -> tuple[list[str | Doubt], list[str]]:
