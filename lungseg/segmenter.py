@@ -92,7 +92,7 @@ class Segmenter:
         spacing_mm: Spacing = None,
         progress: Progress | None = None,
         cache: Path | None = None,
-        resident: bool = False,
+        resident: bool = True,
     ) -> Segmentation:
         """Segment a `Scan`, a path, a SimpleITK or nibabel image, a MetaTensor, or an array with its affine.
 
@@ -103,9 +103,11 @@ class Segmenter:
             spacing_mm: The voxel size along the three axes. It overrides the header.
             progress: Called as the contours move.
             cache: A folder in which `snake` keeps its edge maps for later calls.
-            resident: Keep a tensor on its device; see `as_scan`.
+            resident: A tensor on the GPU that segments it stays there; see `as_scan`. With False it goes by the host.
         """
         geometry: dict[str, Any] = {"affine": affine, "orientation": orientation, "spacing_mm": spacing_mm}
+        image = scan[0] if isinstance(scan, tuple) and scan else scan
+        resident = resident and isinstance(image, Tensor) and image.device == self.device != CPU
         scan = as_scan(scan, modality=modality, series=series, resident=resident, **geometry)
         result, notes = _run_on(
             self.device, self._may_fall_back, scan, partial(self._segment, scan, progress=progress, cache=cache)

@@ -44,7 +44,7 @@ class SegmentLungsd(MapTransform):
         lobe_weights: Any = None,
         lobe_settings: Any = None,
         device: str | torch.device | None = None,
-        resident: bool = False,
+        resident: bool = True,
         modality: str | None = None,
         orientation: str | None = None,
         spacing_mm: Spacing = None,

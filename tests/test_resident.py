@@ -58,7 +58,7 @@ def test_the_scan_comes_to_the_host_only_when_it_is_measured(gpu):
     scan = thorax((64, 64, 24)).scan
     expected = Segmenter(device="cpu")(scan)
     with gpu():
-        result = Segmenter()(torch.tensor(scan.voxels, device="cuda"), scan.grid.affine, resident=True)
+        result = Segmenter()(torch.tensor(scan.voxels, device="cuda"), scan.grid.affine)
         assert result.status == "ok" and result.scan.stored.is_cuda
         assert min(dice(result.labels, expected.labels).values()) > 0.99
         assert result.measurements["left"]["mean_hu"] == pytest.approx(expected.measurements["left"]["mean_hu"], abs=5)
@@ -66,12 +66,20 @@ def test_the_scan_comes_to_the_host_only_when_it_is_measured(gpu):
 
 
 @pytest.mark.parametrize("gpu", GPUS)
-@pytest.mark.parametrize("resident", [False, True])
-def test_the_transform_works_on_its_images_device(gpu, resident):
+@pytest.mark.parametrize(("device", "resident"), [("cuda", False), ("cpu", True)])
+def test_a_result_holds_no_gpu_memory_if_asked_or_on_the_cpu(gpu, device, resident):
+    scan = thorax((64, 64, 24)).scan
+    with gpu():
+        result = Segmenter(device=device)(torch.tensor(scan.voxels, device="cuda"), scan.grid.affine, resident=resident)
+    assert isinstance(result.scan.stored, np.ndarray) and result.labels.any()
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_the_transform_works_on_its_images_device(gpu):
     phantom = thorax((64, 64, 24))
     with gpu():
         image = MetaTensor(torch.tensor(phantom.scan.voxels, device="cuda")[None], phantom.scan.grid.affine.copy())
-        transform = SegmentLungsd(resident=resident)
+        transform = SegmentLungsd()
         mask = transform({"image": image})["image_lungs"]
         assert mask.is_cuda and image.device in transform.segmenter._built
         assert min(dice(mask[0].as_tensor().cpu().numpy(), phantom.labels).values()) > 0.95
