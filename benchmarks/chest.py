@@ -24,6 +24,7 @@ STEPS = {
     "no `repose`": {"repose": False},
     "no `stray_share`": {"stray_share": 0.0},
     "no `least_finding_ml`": {"least_finding_ml": 0.0},
+    "no `disease_odds`": {"disease_odds": 1.0},
     "no `grow_lumen`": {"grow_lumen": False},
     "no window MLP": {"band": 0.0},
 }

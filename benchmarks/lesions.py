@@ -4,6 +4,7 @@ Lesions are painted into labelled CTs with numpy and SciPy; nothing is shared wi
 """
 
 import argparse
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -15,6 +16,8 @@ from lungseg import Scan, Segmenter
 from lungseg.labels import SIDES
 
 TISSUE_HU, NOISE_HU = 35, 15
+# What a lesion adds to the mask outside the labelled lung, within this distance, is wall that was taken.
+WALL_MM = 10.0
 
 
 def lesions(scan: Scan, labels: np.ndarray, rng: np.random.Generator) -> Iterator[tuple[str, np.ndarray]]:
@@ -46,19 +49,29 @@ def painted(scan: Scan, region: np.ndarray, rng: np.random.Generator) -> Scan:
     return replace(scan, voxels=voxels)
 
 
+def around(region: np.ndarray, scan: Scan) -> np.ndarray:
+    """The region, grown by `WALL_MM` along each axis."""
+    return ndimage.maximum_filter(region, [2 * round(WALL_MM / mm) + 1 for mm in scan.grid.spacing_mm])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
     parser.add_argument("--method")
     parser.add_argument("--weights")
+    parser.add_argument("--disease-odds", type=float, help="that setting of `auto`")
     args = parser.parse_args()
-    segmenter, rng = Segmenter(args.method, args.weights), np.random.default_rng(0)
-    kept: dict[str, list[float]] = {}
+    settings = {"disease_odds": args.disease_odds} if args.disease_odds else {}
+    segmenter, rng = Segmenter(args.method, args.weights, settings=settings), np.random.default_rng(0)
+    kept, taken = defaultdict[str, list[float]](list), defaultdict[str, list[float]](list)
     for case in labelled(args.folder):
+        outside = (case.labels == 0) & (segmenter(case.scan).labels == 0)
         for name, region in lesions(case.scan, case.labels, rng):
-            kept.setdefault(name, []).append((segmenter(painted(case.scan, region, rng)).labels[region] > 0).mean())
-    rows = [(name, len(v), f"{np.mean(v):.1%}", f"{min(v):.1%}") for name, v in kept.items()]
-    print(table(("lesion", "painted", "mean kept", "least kept"), rows))
+            lung = segmenter(painted(case.scan, region, rng)).labels > 0
+            kept[name].append(lung[region].mean())
+            taken[name].append(np.count_nonzero(lung & outside & around(region, case.scan)) / region.sum())
+    rows = [(n, len(v), f"{np.mean(v):.1%}", f"{min(v):.1%}", f"{np.mean(taken[n]):.1%}") for n, v in kept.items()]
+    print(table(("lesion", "painted", "mean kept", "least kept", "wall taken"), rows))
 
 
 if __name__ == "__main__":

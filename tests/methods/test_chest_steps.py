@@ -18,6 +18,7 @@ from lungseg import Scan, Segmenter
 from lungseg.contours.raster import rasterise
 from lungseg.labels import AIRWAY, EFFUSION, LEFT, PNEUMOTHORAX, RIGHT
 from lungseg.methods.auto.corrections import correct
+from lungseg.methods.auto.dense import favour_disease
 from lungseg.methods.auto.doubt import judge
 from lungseg.methods.auto.estimate import Estimate
 from lungseg.methods.auto.fields import place_lungs
@@ -67,6 +68,11 @@ class StandIn(nn.Module):
 def segmenter(mlp=None, **changes):
     networks = nn.ModuleDict({"volume": StandIn()} | ({"wall": mlp} if mlp else {}))
     return Segmenter(weights=Model("auto", networks), device="cpu", settings=changes)
+
+
+def estimate_of(shares, box=None):
+    box = box or tuple(slice(0, size) for size in shares.shape[1:])
+    return Estimate(shares, box, 4.0, (4.0,) * 3, 1.0, np.zeros(shares.shape[1:], np.float32))
 
 
 def ball(grid, centre_mm, radii_mm):
@@ -147,7 +153,7 @@ def test_a_sliver_is_lung_only_at_the_scans_edge(height_mm, is_kept):
 def test_a_sliver_of_the_other_lung_at_the_edge_is_kept_and_flagged():
     shares = np.zeros((6, 40, 40, 30), np.uint8)
     shares[RIGHT, :, :, :25], shares[LEFT, :5, :5, 27:], shares[LEFT, 20:25, 20:25, 26:29] = 255, 255, 255
-    estimate = Estimate(shares, tuple(slice(0, size) for size in shares.shape[1:]), 4.0, (4.0,) * 3, 1.0)
+    estimate = estimate_of(shares)
     correct(estimate, 0.1, 5.0)
     assert np.count_nonzero(shares[LEFT]) == 75 and shares[LEFT, 0, 0, -1]
     concerns, _ = judge(Stack(torch.zeros(shares.shape[1:]), (4.0,) * 3, "ct"), estimate)
@@ -161,7 +167,7 @@ def test_a_sliver_of_the_other_lung_at_the_edge_is_kept_and_flagged():
 def test_a_slab_through_a_lungs_tip_is_flagged(left_rows, expected):
     shares = np.zeros((6, 3, 40, 60), np.uint8)
     shares[RIGHT, :, 10:25, 10:25], shares[LEFT, :, 10 : 10 + left_rows, 35:50] = 255, 255
-    estimate = Estimate(shares, tuple(slice(0, size) for size in shares.shape[1:]), 4.0, (4.0,) * 3, 1.0)
+    estimate = estimate_of(shares)
     concerns, _ = judge(Stack(torch.zeros(shares.shape[1:]), (4.0,) * 3, "ct"), estimate)
     assert all(words in concern for words, concern in zip(expected, concerns, strict=True))
 
@@ -170,8 +176,21 @@ def test_a_slab_through_a_lungs_tip_is_flagged(left_rows, expected):
 def test_a_small_find_needs_a_sure_core(share, side, is_kept):
     shares = np.zeros((6, 40, 40, 40), np.uint8)
     shares[RIGHT, :side, :side, :side] = share
-    correct(Estimate(shares, (slice(0, 40),) * 3, 4.0, (4.0,) * 3, 1.0), 0.1, 5.0)
+    correct(estimate_of(shares), 0.1, 5.0)
     assert shares[RIGHT].any() == is_kept
+
+
+@pytest.mark.parametrize(
+    ("lung_level", "rival", "expected"), [(1.03, 0, [153, 153, 51]), (0.15, 0, [51] * 3), (1.03, EFFUSION, [51] * 3)]
+)
+def test_only_the_wall_behind_dense_lung_gives_way(lung_level, rival, expected):
+    shares = np.zeros((6, 4, 4, 8), np.uint8)
+    shares[LEFT, ..., :5], shares[LEFT, ..., 5:], shares[rival, ..., 5:] = 255, 51, 204
+    estimate = estimate_of(shares)
+    estimate.images[..., :5], estimate.images[..., 5:] = lung_level, 1.03
+    favour_disease(estimate, 6.0)
+    assert (shares[LEFT, ..., 5:] == expected).all()
+    assert (shares.sum(0) == 255).all() and not shares[RIGHT].any()
 
 
 def test_doubt_says_how_much_and_where():
@@ -196,7 +215,7 @@ def test_upsampling_is_trilinear_in_any_box(coarse, size):
     shares = torch.rand((2, *coarse), generator=torch.Generator().manual_seed(0))
     shares[0] *= shares[0] > 0.9
     whole = tuple(slice(3, 3 + n) for n in size)
-    estimate = Estimate(shares.numpy(), whole, 4.0, (4.0,) * 3, 1.0)
+    estimate = estimate_of(shares.numpy(), whole)
     expected = F.interpolate(shares[None], size, mode="trilinear")[0]
     found = torch.zeros([3 + n for n in size])
     with patch.object(memory, "CPU_CHUNK", 200):
@@ -215,7 +234,7 @@ def test_the_lumen_ends_at_a_thin_wall_that_the_network_misplaces(chunk):
     shares[AIRWAY] = [0, 0, 0, 0, 25, 75, 255, 255, 255, 255]
     shares[RIGHT] = 255 - shares[AIRWAY]
     stack = Stack(voxels, (1.0, 1.0, 1.0), "ct")
-    estimate = Estimate(shares, tuple(slice(0, size) for size in voxels.shape), 4.0, (4.0,) * 3, 1.0)
+    estimate = estimate_of(shares, tuple(slice(0, size) for size in voxels.shape))
     with patch.object(memory, "CPU_CHUNK", chunk):
         labels, field = place_lungs(stack, estimate, list(find_lumen(stack, estimate)), None, 0)
     assert place_lungs(stack, estimate, [], None, 0)[0][..., 20].all()

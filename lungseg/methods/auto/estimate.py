@@ -46,6 +46,7 @@ class Estimate:
     voxel_mm: The size of a coarse voxel, by and large.
     spacing_mm: Its exact size along each axis.
     size: The body's size, relative to an adult's.
+    images: (D, H, W) what the network saw, normalised.
     """
 
     shares: np.ndarray
@@ -53,6 +54,7 @@ class Estimate:
     voxel_mm: float
     spacing_mm: tuple[float, ...]
     size: float
+    images: np.ndarray
 
     @property
     def lung(self) -> np.ndarray:
@@ -109,7 +111,8 @@ def _run(stack: Stack, network: ChestNet, box: Box, voxel_mm: float, turns: int)
     images = coarse_images(stack, voxel_mm, box)
     shares = np.zeros((len(CHEST) + 1, *images.shape), np.uint8)
     shares[0] = WHOLE
-    size, body = 1.0, bounding_box(images > TISSUE, AIR_VOXELS)
+    seen = images.cpu().numpy()
+    size, body = 1.0, bounding_box(seen > TISSUE, AIR_VOXELS)
     if body[0].stop:
         with stage("network"):
             found, size = _predict(network, images[body].rot90(turns, (1, 2)), stack.sign)
@@ -117,7 +120,7 @@ def _run(stack: Stack, network: ChestNet, box: Box, voxel_mm: float, turns: int)
     spacing_mm = tuple((part.stop - part.start) * mm / n for part, mm, n in zip(box, stack.spacing_mm, images.shape))
     if stack.modality == "mr":
         _air_as_lung(shares)
-    return Estimate(shares, box, voxel_mm, spacing_mm, size * voxel_mm / VOXEL_MM)
+    return Estimate(shares, box, voxel_mm, spacing_mm, size * voxel_mm / VOXEL_MM, seen)
 
 
 def _air_as_lung(shares: np.ndarray) -> None:

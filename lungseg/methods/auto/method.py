@@ -3,9 +3,9 @@
 1. `estimate`: a 3D network labels the chest at 4 mm, and finds the body's size. A body that is small, large or
    turned (`pose`) is resampled and labelled again.
 2. `corrections`: stray pieces of lung and very small findings are dropped.
-3. `fields`: the estimate is interpolated onto the scan's voxels. In CT, the airway's `lumen` is grown to its wall,
-   and the window MLP places the boundary (`wall`).
-4. `doubt`: where the network hesitates, or the pose contradicts the header, there is a concern.
+3. `doubt`: where the network hesitates, or the pose contradicts the header, there is a concern.
+4. `fields`: the estimate is interpolated onto the scan's voxels. In CT, the lung is favoured behind `dense` disease,
+   the airway's `lumen` is grown to its wall, and the window MLP places the boundary (`wall`).
 
 Single and widely spaced slices, and models without a 3D network, take the way of `slicewise`, which ends with contours
 that move to edges.
@@ -19,6 +19,7 @@ from lungseg.contours.engine import Motion, evolve
 from lungseg.contours.profile import edge_force
 from lungseg.devices import CPU
 from lungseg.methods.auto.corrections import correct
+from lungseg.methods.auto.dense import favour_disease
 from lungseg.methods.auto.doubt import judge
 from lungseg.methods.auto.estimate import estimate_chest, is_volume
 from lungseg.methods.auto.fields import beside_lungs, place_lungs
@@ -32,7 +33,7 @@ from lungseg.settings import setting
 from lungseg.stack import Stack
 
 # The settings that only one of the two ways uses.
-OF_VOLUMES = ("repose", "least_finding_ml", "grow_lumen")
+OF_VOLUMES = ("repose", "least_finding_ml", "disease_odds", "grow_lumen")
 OF_SLICES = ("planes", "tissue_penalty", "nearest_side", "drop_airless", "motion", "reach_mm", "ct_level", "mr_level")
 
 
@@ -43,6 +44,7 @@ class AutoSettings(MethodSettings):
     repose: A body that is small, large or turned is resampled and labelled again.
     stray_share: Pieces smaller than this share of their lung's largest are dropped.
     least_finding_ml: Smaller pieces of effusion and pneumothorax are dropped. It scales with the body.
+    disease_odds: In CT, the odds of lung are multiplied by this where dense disease hides the pleura. 1 skips it.
     grow_lumen: In CT, the airway's lumen is followed to its wall at the scan's resolution, and kept out of the lungs.
     band: The MLP decides voxels whose coarse logit is within this of zero. 0 skips the stage.
     motion: How the slice networks' outlines then move to the image's edges. `motion.steps=0` skips the stage.
@@ -60,6 +62,7 @@ class AutoSettings(MethodSettings):
     repose: bool = True
     stray_share: float = setting(0.1, 0, 1)
     least_finding_ml: float = setting(5.0, 0, 10_000)
+    disease_odds: float = setting(6.0, 1, 100)
     grow_lumen: bool = True
     band: float = setting(4.0, 0, SURE - 0.1)
     motion: Motion = field(
@@ -88,6 +91,8 @@ class Auto(Method):
         estimate = estimate_chest(stack, cast(ChestNet, networks["volume"]), settings.repose)
         correct(estimate, settings.stray_share, settings.least_finding_ml)
         concerns, decisions = judge(stack, estimate)
+        if stack.modality == "ct":
+            favour_disease(estimate, settings.disease_odds)
         with stage("lumen"):
             lumen = list(find_lumen(stack, estimate)) if settings.grow_lumen and stack.modality == "ct" else []
         with stage("window MLP"):
