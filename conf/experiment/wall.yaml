@@ -14,7 +14,7 @@ module:
 datamodule:
   _target_: lungseg.training.chest.data.WallData
 trainer:
-  max_epochs: 2
-  steps_per_epoch: 5000
-  batch_size: 2048
-  validate_every: 2
+  max_epochs: 4
+  steps_per_epoch: 8000
+  batch_size: 1024
+  validate_every: 4

@@ -25,6 +25,8 @@ from lungseg.training.losses import Prediction
 # The side of the MLP's window, in voxels.
 WINDOW = 7
 BLOCK_MM = (40.0, 72.0, 72.0)
+# Blocks of larger pixels than these are enlarged in proportion, so that they give as many examples.
+BLOCK_PIXEL_MM = 3.0
 CENTRES = 2000
 # The share of blocks that lie where a lung meets the other or the airway.
 CONTESTED_SHARE = 0.3
@@ -32,7 +34,7 @@ CONTESTED_SHARE = 0.3
 
 @dataclass
 class Windows:
-    """The MLP's inputs (n, features), and the share (n,) of each voxel that is lung."""
+    """The MLP's inputs (n, features), and whether (n,) each voxel is mostly lung, as 0 or 1."""
 
     inputs: Tensor
     targets: Tensor
@@ -64,15 +66,16 @@ def block_centres(labels: Tensor, spacing_mm: tuple[float, ...]) -> Tensor:
 
 def wall_windows(stack: Stack, labels: Tensor, centre: Tensor, count: int) -> Windows:
     """Up to `count` examples from a block about `centre`, at a random resolution and with random disease and noise."""
-    block = _block(stack, centre)
+    draws = Draws(1, (), VOXEL_MM, stack.device)
+    pixel_mm = max(stack.spacing_mm[1], float(draws.uniform(0.8, 5) * draws.chance(0.55)))
+    slice_mm = max(stack.spacing_mm[0], float(draws.log_uniform(2, 8) * draws.chance(0.4)), pixel_mm)
+    block = _block(stack, centre, max(1, pixel_mm / BLOCK_PIXEL_MM))
     density = (stack.voxels[block].float() / 1000 + 1).clamp_(0, 2.5)
     shares = torch.stack([labels[block] == value for value in (RIGHT, LEFT, AIRWAY)]).float()
     extent_mm = [size * mm for size, mm in zip(density.shape, stack.spacing_mm)]
     draws = Draws(1, tuple(density.shape), stack.spacing_mm[1], density.device)
     image, opacity = _diseased(density, shares, draws)
 
-    pixel_mm = max(stack.spacing_mm[1], float(draws.log_uniform(0.8, 4.2) * draws.chance(0.45)))
-    slice_mm = max(stack.spacing_mm[0], float(draws.log_uniform(2, 8) * draws.chance(0.4)), pixel_mm)
     image, truth = (_resampled(volume, extent_mm, [slice_mm, pixel_mm, pixel_mm]) for volume in (image, shares))
     image = _acquired(image, draws)
     spacing_mm = tuple(size / n for size, n in zip(extent_mm, image.shape))
@@ -91,8 +94,8 @@ def real_windows(stack: Stack, labels: Tensor, ignored: Tensor, centre: Tensor, 
     return _windows(seen, lungs.sum(0), coarse, ~ignored[block], count)
 
 
-def _block(stack: Stack, centre: Tensor) -> tuple[slice, ...]:
-    reach = [round(size / mm / 2) + 1 for size, mm in zip(BLOCK_MM, stack.spacing_mm)]
+def _block(stack: Stack, centre: Tensor, enlarged: float = 1.0) -> tuple[slice, ...]:
+    reach = [round(enlarged * size / mm / 2) + 1 for size, mm in zip(BLOCK_MM, stack.spacing_mm)]
     return tuple(slice(max(0, at - by), at + by) for at, by in zip(centre.tolist(), reach))
 
 
@@ -112,7 +115,7 @@ def _windows(seen: Stack, lung: Tensor, coarse: Tensor, wanted: Tensor, count: i
     voxels = voxels[torch.randperm(len(voxels), device=voxels.device)[:count]]
     where = voxels.unbind(1)
     inputs = patch.inputs(voxels, torch.stack([lead[where], rival[where], estimate[2][where]], 1))
-    return Windows(inputs, lung[where].clamp_(0, 1))
+    return Windows(inputs, (lung[where] > 0.5).float())
 
 
 def _diseased(density: Tensor, shares: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
