@@ -241,9 +241,9 @@ def test_the_lumen_ends_at_a_thin_wall_that_the_network_misplaces(chunk):
     lumen = torch.zeros_like(voxels, dtype=torch.bool)
     for run in field.lumen:
         lumen[run.box] = run.mask
-    assert torch.equal(lumen, voxels == -1000)
+    assert torch.equal(lumen, voxels != -850)
     assert labels[..., :20].all()
-    assert not field.probability()[..., 21:].any()
+    assert not field.probability()[..., 20:].any()
 
 
 def test_the_mlps_window_is_the_voxels_neighbourhood():

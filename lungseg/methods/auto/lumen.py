@@ -1,7 +1,8 @@
 """The airway's lumen at a CT's own resolution.
 
 Where the trachea lies against a lung, its wall is thinner than the network's voxels, and the window MLP cannot tell on
-which side of it a dark voxel lies. So the lumen is grown from the airway's core until it meets the wall.
+which side of it a dark voxel lies. So the lumen is grown from the airway's core until it meets the wall,
+and then through that wall.
 """
 
 import math
@@ -21,13 +22,13 @@ from lungseg.stack import Stack
 LUMEN_HU = -780
 # The airway's share in its core, and the least in any voxel that the lumen grows into.
 CORE_SHARE, LEAST_SHARE = 0.75, 0.1
-# How far the lumen grows within a slice, in the network's voxels.
-REACH_VOXELS = 1.25
+# How far the lumen grows within a slice, in the network's voxels; and the thickness of its wall, 2 mm in an adult.
+REACH_VOXELS, WALL_VOXELS = 1.25, 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class Lumen:
-    """Its `mask` in one `box` of the stack."""
+    """Its `mask`, with the wall, in one `box` of the stack."""
 
     box: Box
     mask: Tensor
@@ -45,16 +46,21 @@ class Lumen:
 
 
 def find_lumen(stack: Stack, estimate: Estimate) -> Iterator[Lumen]:
-    """The lumen, a run of slices at a time."""
-    coarse, steps = estimate.shares[AIRWAY], math.floor(REACH_VOXELS * estimate.voxel_mm / max(stack.spacing_mm[1:]))
+    """The lumen with its wall, a run of slices at a time."""
+    coarse, pixels = estimate.shares[AIRWAY], estimate.voxel_mm / max(stack.spacing_mm[1:])
     shares = torch.from_numpy(coarse).to(stack.device) / WHOLE
     for box, share in upsampled(estimate, shares, coarse > LEAST_SHARE * WHOLE):
-        dark = (stack.held.within(box).copy().float() < LUMEN_HU) & (share > LEAST_SHARE)
+        dark = stack.held.within(box).copy().float() < LUMEN_HU
         lumen = dark & (share > CORE_SHARE)
-        for _ in range(steps):
-            for axis in (1, 2):
-                before, after = lumen.clone().transpose(0, axis), lumen.transpose(0, axis)
-                after[1:] |= before[:-1]
-                after[:-1] |= before[1:]
-                lumen &= dark
+        _grow(lumen, dark & (share > LEAST_SHARE), math.floor(REACH_VOXELS * pixels))
+        _grow(lumen, lumen | ~dark, math.floor(WALL_VOXELS * pixels))
         yield Lumen(box, lumen)
+
+
+def _grow(mask: Tensor, allowed: Tensor, steps: int) -> None:
+    """Grow a mask within its slices, one axis at a time, so that it cannot cross a diagonal wall."""
+    for axis in (1, 2) * steps:
+        before, after = mask.clone().transpose(0, axis), mask.transpose(0, axis)
+        after[1:] |= before[:-1]
+        after[:-1] |= before[1:]
+        mask &= allowed

@@ -45,7 +45,7 @@ class AutoSettings(MethodSettings):
     stray_share: Pieces smaller than this share of their lung's largest are dropped.
     least_finding_ml: Smaller pieces of effusion and pneumothorax are dropped. It scales with the body.
     disease_odds: In CT, the odds of lung are multiplied by this where dense disease hides the pleura. 1 skips it.
-    grow_lumen: In CT, the airway's lumen is followed to its wall at the scan's resolution, and kept out of the lungs.
+    grow_lumen: In CT, the airway's lumen and wall are followed at the scan's resolution, and kept out of the lungs.
     band: The MLP decides voxels whose coarse logit is within this of zero. 0 skips the stage.
     motion: How the slice networks' outlines then move to the image's edges. `motion.steps=0` skips the stage.
     reach_mm: How far from a contour the image's edge is looked for.
