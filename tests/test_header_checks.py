@@ -55,3 +55,13 @@ def test_the_hearts_side_is_not_judged_beside_a_large_effusion(value, flagged):
     mirrored = np.array([0, 2, 1], np.uint8)[phantom.labels[::-1]]
     others = np.full(np.count_nonzero(mirrored) // 10, value)
     assert bool(header_concerns(replace(phantom.scan, sides_assumed=True), mirrored, lambda: others)) == flagged
+
+
+@pytest.mark.parametrize(("cut_voxels", "flagged"), [(0, True), (6, False)])
+def test_the_hearts_side_is_not_judged_in_a_field_of_view_that_cuts_a_lung(cut_voxels, flagged):
+    phantom = thorax((144, 144, 48), (2.5, 2.5, 6))
+    mirrored = np.array([0, 2, 1], np.uint8)[phantom.labels[::-1]]
+    across, *others = ndimage.find_objects(mirrored.clip(max=1))[0]
+    labels = mirrored[across.start + cut_voxels : across.stop - cut_voxels, *others]
+    scan = Scan(labels, Grid(labels.shape, phantom.scan.grid.affine), "ct")
+    assert bool(header_concerns(replace(scan, sides_assumed=True), labels)) == flagged

@@ -16,6 +16,8 @@ _LEAST_RIGHT_SHARE = 0.47
 _SHORTEST_LUNGS_MM = 60
 # Effusion or pneumothorax of this share of the lungs' volume could take the heart's few percent from either side.
 _PLEURAL_SHARE = 0.05
+# A scan that is cropped tightly around whole lungs touches them in fewer than this share of their slices.
+_CUT_SHARE = 0.6
 # The slope of the line between the lungs, beyond which it shows a turn and not their unequal shapes.
 _TURNED = 0.15
 # A whole pair of lungs is between these many times as tall as it is wide, with a wide margin.
@@ -31,14 +33,15 @@ def header_concerns(scan: Scan, mask: np.ndarray, beside_lungs: Callable[[], np.
     if len(right) < _FEWEST_SAMPLES or not _LEAST_SHARE_OF_BOTH < right.mean() < 1 - _LEAST_SHARE_OF_BOTH:
         return []
     points_mm = scan.grid.to_patient(np.stack(indices, 1) * steps)
-    concerns = []
-    if scan.sides_assumed and _heart_is_right(points_mm, right) and not _is_displaced(mask, beside_lungs):
+    concerns, axial = [], scan.grid.axes_towards("SPL")[0][0]
+    is_mirrored = scan.sides_assumed and _heart_is_right(points_mm, right)
+    if is_mirrored and not _is_cut(mask, axial) and not _is_displaced(mask, beside_lungs):
         concerns.append(
             "Left and right may be swapped: the affine did not come from a scanner, and it puts the heart on the "
             f"right. It was read as {scan.grid.orientation}; confirm or correct that with --orientation."
         )
     *across_mm, height_mm = np.ptp(points_mm, axis=0)
-    if not _FLATTEST < height_mm / max(across_mm) < _TALLEST and _taper(indices[scan.grid.axes_towards("SPL")[0][0]]):
+    if not _FLATTEST < height_mm / max(across_mm) < _TALLEST and _taper(indices[axial]):
         concerns.append(
             f"The lungs are {height_mm:.0f} mm tall and {max(across_mm):.0f} mm wide, which no chest is; "
             "check the voxel size, and correct it with --spacing."
@@ -58,6 +61,13 @@ def _heart_is_right(points_mm: np.ndarray, right: np.ndarray) -> bool:
     # A slab may miss the heart, and at the base the liver takes more from the right lung than the heart from the left.
     is_whole = height_mm > _FLATTEST * extents_mm.max() and extents_mm.min() >= _SHORTEST_LUNGS_MM
     return bool(is_whole and by_heart.sum() < _LEAST_RIGHT_SHARE * len(by_heart))
+
+
+def _is_cut(mask: np.ndarray, axial: int) -> bool:
+    """Whether the field of view cuts a lung, as a cardiac one does. Then the lungs' shares say nothing of the heart."""
+    slices = np.moveaxis(mask, axial, 0)
+    at_edge = slices[:, [0, -1]].any((1, 2)) | slices[:, :, [0, -1]].any((1, 2))
+    return bool(at_edge.sum() > _CUT_SHARE * slices.any((1, 2)).sum())
 
 
 def _is_displaced(mask: np.ndarray, beside_lungs: Callable[[], np.ndarray] | None) -> bool:
