@@ -172,11 +172,16 @@ def test_a_slab_through_a_lungs_tip_is_flagged(left_rows, expected):
     assert all(words in concern for words, concern in zip(expected, concerns, strict=True))
 
 
-@pytest.mark.parametrize(("share", "side", "is_kept"), [(170, 15, False), (250, 15, True), (170, 30, True)])
-def test_a_small_find_needs_a_sure_core(share, side, is_kept):
+@pytest.mark.parametrize(
+    ("share", "side", "level", "is_kept"),
+    [(170, 15, 0.1, False), (250, 15, 0.1, True), (170, 30, 0.1, True), (170, 30, 1, False), (250, 30, 1, True)],
+)
+def test_a_small_or_airless_find_needs_a_sure_core(share, side, level, is_kept):
     shares = np.zeros((6, 40, 40, 40), np.uint8)
     shares[RIGHT, :side, :side, :side] = share
-    correct(estimate_of(shares), 0.1, 5.0)
+    estimate = estimate_of(shares)
+    estimate.images[:] = level
+    correct(estimate, 0.1, 5.0)
     assert shares[RIGHT].any() == is_kept
 
 

@@ -20,6 +20,9 @@ SPECK_VOXELS = 8
 LITTLE_VOXELS = 10_000
 # The share of it that must then be sure. Even a few slices of a lung's tip have a core that the network is sure of.
 LEAST_SURE_SHARE = 0.15
+# Muscle in a limb can pass for airless lung. So a find of any size needs this share of sure voxels, or of voxels
+# darker than this normalised intensity. No synthetic chest that failed both had a Dice over 0.25.
+AIRLESS_SHARE, AERATED = 0.25, 0.7
 # The probability of a voxel that is surely lung.
 SURE_PROBABILITY = 0.9
 # In a slab, a finding counts as if it went on for this many voxels.
@@ -32,7 +35,7 @@ def correct(estimate: Estimate, stray_share: float, least_finding_ml: float) -> 
 
     Args:
         stray_share: A piece is stray if it is smaller than this share of its lung's largest, or is a sliver that
-            reaches no edge of the scan. So is all of a small find that has no sure core.
+            reaches no edge of the scan. So is all of a small or airless find that has no sure core.
         least_finding_ml: The smallest finding that is kept, in an adult.
     """
     pieces = _Pieces(estimate)
@@ -56,7 +59,10 @@ def correct(estimate: Estimate, stray_share: float, least_finding_ml: float) -> 
 
 def _is_guess(estimate: Estimate) -> bool:
     lung = estimate.lung
-    voxels, sure = np.count_nonzero(lung > WHOLE // 2), np.count_nonzero(lung > SURE_PROBABILITY * WHOLE)
+    found = lung > WHOLE // 2
+    voxels, sure = np.count_nonzero(found), np.count_nonzero(lung > SURE_PROBABILITY * WHOLE)
+    if max(sure, np.count_nonzero(found & (estimate.images < AERATED))) < AIRLESS_SHARE * voxels:
+        return True
     return bool(voxels < LITTLE_VOXELS and sure < LEAST_SURE_SHARE * voxels)
 
 
