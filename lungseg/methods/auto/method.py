@@ -62,7 +62,7 @@ class AutoSettings(MethodSettings):
     repose: bool = True
     stray_share: float = setting(0.1, 0, 1)
     least_finding_ml: float = setting(5.0, 0, 10_000)
-    disease_odds: float = setting(6.0, 1, 100)
+    disease_odds: float = setting(8.0, 1, 100)
     grow_lumen: bool = True
     band: float = setting(4.0, 0, SURE - 0.1)
     motion: Motion = field(
