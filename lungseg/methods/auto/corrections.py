@@ -6,6 +6,7 @@ import numpy as np
 from lungseg.labels import AIRWAY, CHEST, EFFUSION, LEFT, PNEUMOTHORAX, RIGHT, SIDES
 from lungseg.methods.auto.estimate import Estimate
 from lungseg.networks.chest import VOXEL_MM, WHOLE
+from lungseg.ops.intensity import AERATED
 from lungseg.ops.morphology import NOISE_SHARE
 from lungseg.ops.profiling import stage
 from lungseg.ops.regions import grown
@@ -20,9 +21,9 @@ SPECK_VOXELS = 8
 LITTLE_VOXELS = 10_000
 # The share of it that must then be sure. Even a few slices of a lung's tip have a core that the network is sure of.
 LEAST_SURE_SHARE = 0.15
-# Muscle in a limb can pass for airless lung. So a find of any size needs this share of sure voxels, or of voxels
-# darker than this normalised intensity. No synthetic chest that failed both had a Dice over 0.25.
-AIRLESS_SHARE, AERATED = 0.25, 0.7
+# Muscle in a limb can pass for airless lung. So a find of any size needs this share of sure voxels, or of aerated
+# ones. No synthetic chest that failed both had a Dice over 0.25.
+AIRLESS_SHARE = 0.25
 # The probability of a voxel that is surely lung.
 SURE_PROBABILITY = 0.9
 # In a slab, a finding counts as if it went on for this many voxels.

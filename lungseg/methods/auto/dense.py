@@ -10,11 +10,12 @@ from lungseg.labels import LEFT, RIGHT
 from lungseg.methods.auto.corrections import SURE_PROBABILITY
 from lungseg.methods.auto.estimate import Estimate
 from lungseg.networks.chest import WHOLE
+from lungseg.ops.intensity import AERATED
 from lungseg.ops.profiling import stage
 from lungseg.ops.regions import bounding_box, grown
 
-# Normalised intensities: of dense disease, about -50 HU; and of a voxel with hardly any air, which fat also is.
-DENSE, AIRLESS = 0.95, 0.8
+# The least normalised intensity of dense disease, -50 HU.
+DENSE = 0.95
 REACH_VOXELS = 2
 
 
@@ -30,7 +31,7 @@ def favour_disease(estimate: Estimate, odds: float) -> None:
     near, lung, shares = near[box], lung[box], estimate.shares[:, *box]
     for _ in range(REACH_VOXELS):
         near = grown(near)
-    at = np.unravel_index(np.flatnonzero(near & (estimate.images[box] > AIRLESS) & (lung > 0)), near.shape)
+    at = np.unravel_index(np.flatnonzero(near & (estimate.images[box] > AERATED) & (lung > 0)), near.shape)
     ours, rest = lung[at].astype(np.float32), shares[0][at]
     gain = ((ours + rest) * odds * ours / (odds * ours + rest) - ours).astype(np.uint8)
     shares[np.where(shares[RIGHT][at] >= shares[LEFT][at], RIGHT, LEFT), *at] += gain
