@@ -26,10 +26,10 @@ def boundary[Mask: (np.ndarray, "Tensor")](mask: Mask, axes: Sequence[int] = (-2
     return interior
 
 
-def grown(bits: np.ndarray) -> np.ndarray:
-    """A mask dilated by a cube of three voxels; or as many masks at once as its integers have bits."""
-    for axis in range(bits.ndim):
-        before, bits = bits.swapaxes(0, axis), bits.copy()
+def grown[Bits: (np.ndarray, "Tensor")](bits: Bits, axes: Sequence[int] = (0, 1, 2)) -> Bits:
+    """A mask dilated by one voxel along each of `axes` in turn; or as many masks at once as its integers have bits."""
+    for axis in axes:
+        before, bits = bits.swapaxes(0, axis), bits & bits  # a copy, in either library
         after = bits.swapaxes(0, axis)
         after[1:] |= before[:-1]
         after[:-1] |= before[1:]

@@ -16,6 +16,7 @@ from lungseg.labels import AIRWAY
 from lungseg.methods.auto.estimate import Box, Estimate
 from lungseg.methods.auto.upsampling import upsampled
 from lungseg.networks.chest import WHOLE
+from lungseg.ops.regions import grown
 from lungseg.stack import Stack
 
 # Lumen is darker than this; the wall, even with partial volume, is brighter.
@@ -52,15 +53,12 @@ def find_lumen(stack: Stack, estimate: Estimate) -> Iterator[Lumen]:
     for box, share in upsampled(estimate, shares, coarse > LEAST_SHARE * WHOLE):
         dark = stack.held.within(box).copy().float() < LUMEN_HU
         lumen = dark & (share > CORE_SHARE)
-        _grow(lumen, dark & (share > LEAST_SHARE), math.floor(REACH_VOXELS * pixels))
-        _grow(lumen, lumen | ~dark, math.floor(WALL_VOXELS * pixels))
-        yield Lumen(box, lumen)
+        lumen = _grown_within(lumen, dark & (share > LEAST_SHARE), math.floor(REACH_VOXELS * pixels))
+        yield Lumen(box, _grown_within(lumen, lumen | ~dark, math.floor(WALL_VOXELS * pixels)))
 
 
-def _grow(mask: Tensor, allowed: Tensor, steps: int) -> None:
-    """Grow a mask within its slices, one axis at a time, so that it cannot cross a diagonal wall."""
+def _grown_within(mask: Tensor, allowed: Tensor, steps: int) -> Tensor:
+    """A mask grown within its slices, one axis at a time, so that it cannot cross a diagonal wall."""
     for axis in (1, 2) * steps:
-        before, after = mask.clone().transpose(0, axis), mask.transpose(0, axis)
-        after[1:] |= before[:-1]
-        after[:-1] |= before[1:]
-        mask &= allowed
+        mask = grown(mask, [axis]).bitwise_and_(allowed)
+    return mask
