@@ -1,6 +1,7 @@
 # @package _global_
 # lungseg/weights/snake.pt.
 defaults:
+  - override /optimizer: adamw
   - override /data: recipe
   - _self_
 

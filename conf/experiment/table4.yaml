@@ -3,6 +3,7 @@
 defaults:
   - override /model: paper
   - override /loss: paper
+  - override /optimizer: adamw
   - _self_
 
 data:

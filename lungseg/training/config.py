@@ -91,7 +91,7 @@ class TrainerConfig(Settings):
     others: Any other arguments of `Trainer`. `changed` puts them here, so they are set as `trainer.NAME`.
     """
 
-    max_epochs: int = setting(60, 1, 1_000_000)
+    max_epochs: int = setting(30, 1, 1_000_000)
     steps_per_epoch: int = setting(50, 1, 1_000_000)
     batch_size: int = setting(4096, 16, 100_000_000)
     slices: int = setting(16, 2, 100_000)

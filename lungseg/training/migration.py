@@ -7,6 +7,7 @@ from lungseg.training.config import TRAINABLE
 
 _TARGETS = {"mlp": "lungseg.training.networks.window_mlp", "unet": "lungseg.networks.unet.MonaiUNet"}
 _MLP_ONLY = ("model.window", "model.hidden", "model.xy", "model.levels")
+_DEFAULT_EPOCHS = 60
 _SNAKE_ONLY = ("model.", "inputs.", "sampling.", "snake.")
 
 
@@ -19,10 +20,15 @@ def from_format_1(record: dict[str, Any]) -> dict[str, Any]:
         settings["model.widths"] = [16, 32, 64, 128]
     ignored = _SNAKE_ONLY if settings["method"] == "auto" else _MLP_ONLY if kind == "unet" else ()
     settings = {key: value for key, value in settings.items() if not key.startswith(ignored)}
-    # `init=shipped` then meant other slice networks than today's, and the checkpoint holds all of them.
+    # What a command of that time meant where it left a setting out.
     implied: dict[str, Any] = {}
+    if settings["trainer.max_epochs"] == _DEFAULT_EPOCHS:
+        implied["trainer.max_epochs"] = _DEFAULT_EPOCHS
+    if settings["method"] == "snake" and kind == "mlp":
+        implied["optimizer._target_"] = "torch.optim.AdamW"
+    # `init=shipped` then meant other slice networks than today's, and the checkpoint holds all of them.
     if settings["method"] == "auto" and settings["init"] == "shipped":
-        implied = {f"{key}._target_": target for key, target in TRAINABLE["auto"].items()} | {"module.format_1": True}
+        implied |= {f"{key}._target_": target for key, target in TRAINABLE["auto"].items()} | {"module.format_1": True}
     return {
         "settings": settings | implied,
         "implied": implied,

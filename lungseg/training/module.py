@@ -54,6 +54,8 @@ class LungModule(pl.LightningModule):
     """
 
     label_set = "lungs"
+    # Offered to an optimiser that takes it, as `optimiser.Muon` does.
+    matrix_rate = 0.0
 
     def __init__(self, config: TrainConfig, model: Model, trained: Sequence[str]) -> None:
         super().__init__()
@@ -91,7 +93,8 @@ class LungModule(pl.LightningModule):
 
     def configure_optimizers(self) -> Any:
         rates = {"lr": self.config.trainer.learning_rate, "weight_decay": self.config.trainer.weight_decay}
-        optimiser = factory("optimizer", self.config.optimizer, {}, **rates)(self.parameters())
+        make = factory("optimizer", self.config.optimizer, {}, **rates, matrix_rate=self.matrix_rate)
+        optimiser = make(self.parameters())
         schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: self.rate_factor(step))
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 

@@ -38,20 +38,25 @@ def record_of(module: LungModule, data: LungData) -> dict[str, Any]:
 
 
 def implied_settings(out: Path, config: TrainConfig) -> dict[str, Any]:
-    """What `config` leaves open and the run in `out` has settled: its split, and for an old run its networks."""
+    """What `config` leaves open and the run in `out` has settled: its split, and for an old run its defaults."""
     saved: dict[str, Any] = {}
     for path in (out / "fold0" / LAST, out / LAST):
         with suppress(ModelError):
             saved = read_checkpoint(path)["lungseg"]
     implied = {"data.split_seed": int(saved.get("split_seed", 0))} if config.data.split_seed is None else {}
-    given = config.flat()
+    given, defaults = config.flat(), TrainConfig().flat()
     if not config.overwrite:
-        implied |= {key: value for key, value in saved.get("implied", {}).items() if not given.get(key)}
+        implied |= {
+            key: value for key, value in saved.get("implied", {}).items() if given.get(key) == defaults.get(key)
+        }
     return implied
 
 
 def can_resume(out: Path, record: dict[str, Any], config: TrainConfig) -> bool:
-    """Whether `out` holds a checkpoint of this run. Another run's is refused, or with `overwrite` passed over."""
+    """Whether `out` holds a checkpoint of this run. Another run's is refused, or with `overwrite` passed over.
+
+    The `record` takes over what the checkpoint implies, so that an old run can be resumed more than once.
+    """
     if not (out / LAST).exists():
         return False
     try:
@@ -65,6 +70,7 @@ def can_resume(out: Path, record: dict[str, Any], config: TrainConfig) -> bool:
     if checkpoint["lungseg"]["contents"] is None:
         log.warning("%s is of format 1, so only the names of its cases were compared with these", out / LAST)
     _adopt_model(out / "model.pt", checkpoint)
+    record["implied"] = checkpoint["lungseg"].get("implied", {})
     return True
 
 

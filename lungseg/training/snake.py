@@ -16,6 +16,9 @@ from lungseg.training.losses import Prediction
 from lungseg.training.networks import classifier, output_count
 from lungseg.training.windows import Examples
 
+# A window's pixels are highly correlated, which slows AdamW. At this rate, Muon needs under half of its steps.
+WINDOW_MATRIX_RATE = 4.0
+
 
 class SnakeModule(EdgeScoringModule):
     """Trains the network of `config.model` on the batches of a `WindowData`."""
@@ -28,6 +31,7 @@ class SnakeModule(EdgeScoringModule):
         networks = nn.ModuleDict({"edges": classifier(config)})
         super().__init__(config, Model("snake", networks, asdict(config.inputs), asdict(config.snake)), ["edges"])
         self.takes_windows = isinstance(networks["edges"], WindowMLP)
+        self.matrix_rate = WINDOW_MATRIX_RATE if self.takes_windows else 0.0
 
     def forward(self, images: Tensor, frames: Tensor | None = None) -> Tensor:
         """Logits (B, outputs, H, W) of slices (B, H, W) with air at -1 and tissue near 0."""

@@ -12,6 +12,7 @@ from lungseg.lobes.finder import LobeFinder
 from lungseg.metrics import dice
 from lungseg.phantom import thorax
 from lungseg.training.config import TrainConfig
+from lungseg.training.resume import implied_settings
 from lungseg.training.run import train
 from tests.lobes.chests import coarse_chest
 from tests.training.conftest import write_cases
@@ -50,6 +51,16 @@ def test_a_checkpoint_of_format_1_keeps_the_split_that_its_seed_chose(tmp_path):
     train(TrainConfig().changed(RUN | paths | {"seed": 1, "trainer.max_epochs": 4}))
     weights = load_model(tmp_path / "run/model.pt").networks["edges"].hidden.weight
     assert torch.equal(weights, checkpoint["state_dict"]["networks.edges.hidden.weight"])
+
+
+def test_a_run_of_format_1_keeps_the_defaults_of_its_time(tmp_path):
+    checkpoint = torch.load(Path(__file__).with_name("v1") / "last.ckpt", weights_only=True)
+    checkpoint["lungseg"]["facts"]["trainer.max_epochs"] = 60
+    torch.save(checkpoint, tmp_path / "last.ckpt")
+    config, shorter = TrainConfig(), TrainConfig().changed({"trainer.max_epochs": 8})
+    config = config.changed(implied_settings(tmp_path, config))
+    assert (config.trainer.max_epochs, config.optimizer["_target_"]) == (60, "torch.optim.AdamW")
+    assert "trainer.max_epochs" not in implied_settings(tmp_path, shorter)
 
 
 @pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("v*/lobes.pt")))

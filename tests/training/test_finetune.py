@@ -83,8 +83,9 @@ def test_a_run_of_format_1_goes_on_with_the_slice_networks(configure, tmp_path):
         "facts": facts | {"cases": checkpoint["lungseg"]["cases"], "model.kind": "mlp"},
     }
     torch.save(checkpoint, last)
-    train(configure(changes | {"trainer.max_epochs": 2}, "finetune"))
-    assert torch.load(last, weights_only=True)["epoch"] == 1
+    for epoch in (1, 2):
+        train(configure(changes | {"trainer.max_epochs": epoch + 1}, "finetune"))
+        assert torch.load(last, weights_only=True)["epoch"] == epoch
     assert set(load_model(Path(first.out, "model.pt")).networks) == {"coarse", "band"}
 
 
