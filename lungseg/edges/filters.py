@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -13,9 +14,15 @@ from lungseg.ops.resample import SLICES_AT_ONCE
 
 def blur_matrix(size: int, sigma_px: float, like: Tensor, radius: int | None = None) -> Tensor:
     """(size, size) Gaussian weights whose rows sum to one, cut off at `radius` (three sigma by default)."""
-    index = torch.arange(size, device=like.device, dtype=like.dtype)
-    apart = (index[:, None] - index).abs()
     radius = math.ceil(3 * sigma_px) if radius is None else radius
+    return _blur_weights(size, sigma_px, radius, like.dtype).to(like.device, copy=True)
+
+
+@lru_cache(32)
+def _blur_weights(size: int, sigma_px: float, radius: int, dtype: torch.dtype) -> Tensor:
+    """Found on the host, so that a GPU has one copy to make in place of a dozen small operations."""
+    index = torch.arange(size, device="cpu", dtype=dtype)
+    apart = (index[:, None] - index).abs()
     weights = torch.exp(-0.5 * (apart.clamp(max=radius) / max(sigma_px, 1e-3)) ** 2) * (apart <= radius)
     return weights / weights.sum(1, keepdim=True)
 

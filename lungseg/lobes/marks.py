@@ -1,10 +1,12 @@
 """The MLP's marks in a slab, as a force on the surfaces that cross it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from lungseg.edges.filters import blur_matrix
 from lungseg.lobes.evidence import STEP_MM, Slab
@@ -89,32 +91,34 @@ class Profiles:
     modes: Tensor
     middle_mm: Tensor
 
-    def blurred(self, sigma_mm: float) -> Tensor:
-        """At each sample (3, n, H): the log likelihood, and the height and stiffness of a spring.
+    def blurred(self, sigmas_mm: Sequence[float]) -> Tensor:
+        """For each sigma and sample (sigmas, 3, n, H): the log likelihood, and the force and stiffness of a spring.
 
         The spring's force is the slope of the log likelihood. Among marks, it leads to their mean, as in mean shift.
+        It is given as it would be on the mean fissure.
         """
         count = self.probability.shape[1]
-        blur = blur_matrix(count, sigma_mm / STEP_MM, self.probability).T
+        blur = torch.stack([blur_matrix(count, sigma_mm / STEP_MM, self.probability).T for sigma_mm in sigmas_mm])
+        variances = blur.new_tensor(sigmas_mm).square().view(-1, 1, 1)
         heights = (torch.arange(count, device=blur.device) - count // 2) * STEP_MM
         ratios = self.probability * self.trust / BASE_RATE
         near = ratios @ blur
         unseen = (1 - self.trust) @ blur
         total = near + UNSEEN * unseen + GAP
         # What is unseen is the same throughout, so only its border pulls.
-        border = UNSEEN * sigma_mm**2 * torch.gradient(unseen, spacing=STEP_MM, dim=1)[0]
+        border = UNSEEN * variances * torch.gradient(unseen, spacing=STEP_MM, dim=2)[0]
         mass = near + 4 * UNSEEN * (unseen * (1 - unseen)).clamp_(min=0) + 1e-3
         targets = heights + ((ratios * heights) @ blur - near * heights + border) / mass + self.middle_mm[:, None]
-        return torch.stack([(total / (UNSEEN + GAP)).log(), targets, mass / total / sigma_mm**2])
+        stiffness = mass / total / variances
+        return torch.stack([(total / (UNSEEN + GAP)).log(), targets * stiffness, stiffness], 1)
 
     def read(self, tables: Tensor, amplitudes: Tensor) -> Tensor:
         """`tables` (T, n, H) where surfaces (B, M) cross the columns: (T, B, n), and 0 beyond the columns' ends."""
-        count = tables.shape[2]
-        place = (self.modes @ amplitudes.T - self.middle_mm[:, None]) / STEP_MM + count // 2
-        below = place.floor().clamp(0, count - 2)
-        index = below.long().expand(len(tables), -1, -1)
-        values = torch.lerp(tables.gather(2, index), tables.gather(2, index + 1), place - below)
-        return (values * ((place >= 0) & (place <= count - 1))).transpose(1, 2)
+        scale = 2 / (tables.shape[2] * STEP_MM)
+        places = torch.addmm(self.middle_mm[:, None], self.modes, amplitudes.T, beta=-scale, alpha=scale)
+        # Each column is an image of one row.
+        grid = F.pad(places[:, None, :, None], (0, 1))
+        return F.grid_sample(tables.transpose(0, 1)[:, :, None], grid, align_corners=False)[:, :, 0].permute(1, 2, 0)
 
     def share(self, amplitudes: Tensor, marked: Tensor, region: Tensor) -> float | None:
         """The share of a surface (M,) in a `region` (n, H) that lies by `marked` samples; None if none is in it."""

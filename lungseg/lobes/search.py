@@ -64,11 +64,10 @@ class ActiveSurface:
 
     def _settled(self, profiles: Profiles, states: Tensor, blurs_mm: Sequence[float]) -> tuple[Tensor, Tensor]:
         """Move states (B, M) downhill. Returns them and their energies."""
-        for sigma_mm in blurs_mm:
-            tables = profiles.blurred(sigma_mm)
+        for tables in profiles.blurred(blurs_mm):
+            springs = self.settings.attraction * COLUMN_CM2 * tables[1:]
             for _ in range(self.settings.steps):
-                targets_mm, pull = profiles.read(tables[1:], states)
-                states = equilibrium(profiles.modes, targets_mm, self.settings.attraction * COLUMN_CM2 * pull)
+                states = equilibrium(profiles.modes, *profiles.read(springs, states))
         return states, self._energies(states, profiles.read(tables[:1], states)[0].sum(1))
 
     def _energies(self, states: Tensor, log_likelihoods: Tensor) -> Tensor:
@@ -80,7 +79,7 @@ class ActiveSurface:
         tilts, steps = third.modes.new_tensor(TILTS), int(self.settings.search_mm / SEARCH_BLURS_MM[0])
         offsets_mm = torch.arange(-steps, steps + 1, device=tilts.device) * SEARCH_BLURS_MM[0]
         tried = torch.cartesian_prod(offsets_mm / self.compliance_mm[0], tilts, tilts)
-        energies = self._energies(tried, 3 * third.read(third.blurred(SEARCH_BLURS_MM[0])[:1], tried)[0].sum(1))
+        energies = self._energies(tried, 3 * third.read(third.blurred(SEARCH_BLURS_MM[:1])[0, :1], tried)[0].sum(1))
         return tried[_lowest_apart(tried, energies, third.modes, self.settings.starts)]
 
 

@@ -87,7 +87,7 @@ class Surface:
         across, along, _ = self.coordinates(points_mm).unbind(1)
         modes = self.modes(across, along) * compliance_mm
         stiffness = torch.full_like(across, error_mm**-2)[None]
-        return self.moved(equilibrium(modes, self.clearance(points_mm)[None], stiffness)[0] * compliance_mm)
+        return self.moved(equilibrium(modes, self.clearance(points_mm) * stiffness, stiffness)[0] * compliance_mm)
 
     def _waves(self, positions_mm: Tensor, axis: int) -> Tensor:
         scaled = (positions_mm / self.scale_mm[axis])[:, None]
@@ -96,14 +96,15 @@ class Surface:
         return torch.cat([torch.ones_like(scaled), scaled, torch.cos(phase * numbers)], 1)
 
 
-def equilibrium(modes: Tensor, targets_mm: Tensor, stiffness: Tensor) -> Tensor:
-    """The amplitudes (B, M) at which surfaces rest, when springs (B, n) pull n of their points to `targets_mm`.
+def equilibrium(modes: Tensor, forces: Tensor, stiffness: Tensor) -> Tensor:
+    """The amplitudes (B, M) at which surfaces rest, when springs (B, n) pull n of their points.
 
-    `modes` (n, M) are scaled by their compliance, so that the internal energy is half the sum of squared amplitudes.
+    `forces` are the springs' at zero amplitude: their stiffness times the height that they pull to. `modes` (n, M) are
+    scaled by their compliance, so that the internal energy is half the sum of squared amplitudes.
     """
-    pulled = modes.T * stiffness[:, None]
-    system = (pulled @ modes).double() + torch.eye(modes.shape[1], device=modes.device)
-    forces = (pulled @ targets_mm[..., None]).double()
+    system = ((modes.T * stiffness[:, None]) @ modes).double()
+    system.diagonal(dim1=1, dim2=2).add_(1)
+    forces = (forces @ modes).double()[..., None]
     # The system is positive definite by construction, and checking that would make the host wait for a GPU.
     lower, solve = torch.linalg.cholesky_ex(system).L, torch.linalg.solve_triangular
     return solve(lower.mT, solve(lower, forces, upper=False), upper=True)[..., 0].float()

@@ -3,7 +3,8 @@ import pytest
 import torch
 from scipy import ndimage
 
-from lungseg.lobes.evidence import Crop, SagittalSlices
+from lungseg.lobes.evidence import STEP_MM, Crop, SagittalSlices
+from lungseg.lobes.marks import Profiles
 from lungseg.lobes.painting import in_one_piece
 from lungseg.lobes.pose import Pose
 from lungseg.lobes.surfaces import Surface, equilibrium
@@ -22,9 +23,19 @@ def wavy(seed=0):
 def test_the_equilibrium_of_each_surface_in_a_batch_has_no_gradient():
     torch.manual_seed(0)
     modes, targets, stiffness = torch.randn(50, 8), torch.randn(3, 50), torch.rand(3, 50)
-    states = equilibrium(modes, targets, stiffness).requires_grad_()
+    states = equilibrium(modes, targets * stiffness, stiffness).requires_grad_()
     (states.square().sum() + (stiffness * (states @ modes.T - targets) ** 2).sum()).backward()
     assert states.grad.abs().max() < 1e-3
+
+
+def test_profiles_are_read_where_each_surface_crosses_them():
+    torch.manual_seed(0)
+    tables, modes, middle_mm, states = torch.rand(2, 6, 9), torch.randn(6, 4), torch.randn(6), 2 * torch.randn(30, 4)
+    found = Profiles(*[tables[0]] * 3, modes, middle_mm).read(tables, states)
+    for table, column in np.ndindex(2, 6):
+        heights_mm = np.arange(-5, 6) * STEP_MM + float(middle_mm[column])
+        expected = np.interp(states @ modes[column], heights_mm, np.pad(tables[table, column], 1))
+        np.testing.assert_allclose(found[table, :, column], expected, atol=1e-5)
 
 
 def test_a_surface_is_recovered_from_its_points():
