@@ -183,7 +183,7 @@ class Benchmark:
         path = self._file(long, "long.nii")
         for method in METHODS:
             segmenter = Segmenter(method, device="cpu")
-            short, taken = seconds(partial(segmenter, self.large)), seconds(partial(segmenter, long), 2, warm_up=False)
+            short, taken = seconds(partial(segmenter, self.large)), seconds(partial(segmenter, long), 2)
             yield f"`{method}`", taken, taken / short, self._segment(path, method, 1)[1]
 
     def stages(self) -> Iterator[tuple[object, ...]]:
