@@ -52,26 +52,22 @@ def implied_settings(out: Path, config: TrainConfig) -> dict[str, Any]:
     return implied
 
 
-def can_resume(out: Path, record: dict[str, Any], config: TrainConfig) -> bool:
-    """Whether `out` holds a checkpoint of this run. Another run's is refused, or with `overwrite` passed over.
-
-    The `record` takes over what the checkpoint implies, so that an old run can be resumed more than once.
-    """
+def resumable_record(out: Path, record: dict[str, Any], config: TrainConfig) -> dict[str, Any] | None:
+    """The saved record, if `out` holds this very run. Another run is refused, or with `overwrite` passed over."""
     if not (out / LAST).exists():
-        return False
+        return None
     try:
         checkpoint = read_checkpoint(out / LAST)
         if difference := _difference(checkpoint, record):
             raise OutputError(f"{out}: it holds a run {difference}; choose another out, or pass overwrite=true")
     except (ModelError, OutputError):
         if config.overwrite:
-            return False
+            return None
         raise
     if checkpoint["lungseg"]["contents"] is None:
         log.warning("%s is of format 1, so only the names of its cases were compared with these", out / LAST)
     _adopt_model(out / "model.pt", checkpoint)
-    record["implied"] = checkpoint["lungseg"].get("implied", {})
-    return True
+    return dict(checkpoint["lungseg"])
 
 
 def _difference(checkpoint: dict[str, Any], record: dict[str, Any]) -> str | None:

@@ -28,7 +28,7 @@ from lungseg.training.components import factory
 from lungseg.training.config import TRAINABLE, TUNING, TrainConfig
 from lungseg.training.data import LungData
 from lungseg.training.module import CASE_DICE, DICE, INCIDENTAL, LungModule, initial_model, is_under, without
-from lungseg.training.resume import can_resume, implied_settings, record_of
+from lungseg.training.resume import implied_settings, record_of, resumable_record
 from lungseg.training.trainer import callback_factories, logger_factories, new_trainer
 
 log = logging.getLogger(__name__)
@@ -89,7 +89,9 @@ def fit(config: TrainConfig, training: Sequence[Case], validation: Sequence[Case
         )
         module = new_module(data.config)
         record = record_of(module, data)
-        resumes = can_resume(out, record, config)
+        resumes = resumable_record(out, record, config)
+        if resumes:  # an old run keeps the defaults of its time, however often it is resumed
+            record["implied"] = resumes.get("implied", {})
         if (out / "model.pt").exists() and not (resumes or config.overwrite):
             raise OutputError(f"{out / 'model.pt'}: it is another run's; choose another out, or pass overwrite=true")
         outputs.check(out / "model.pt")
