@@ -5,10 +5,12 @@ installed, with random weights and no post-processing: a lower bound on its time
 """
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
@@ -18,7 +20,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.common import seconds, table
+from benchmarks.common import seconds, table, timed
 from benchmarks.stages import HEADER, stage_rows
 from lungseg import Grid, Scan, Segmenter, read_scan
 from lungseg.ops.resample import resize_slices
@@ -75,6 +77,14 @@ def command(*words: object, repeats: int = 3) -> tuple[float, float]:
     return taken, int(outputs[-1].split()[-1]) * 1024 / 1e9
 
 
+def _clocks(segmenter: Segmenter, scans: list[Scan]) -> tuple[float, float]:
+    """The wall time of segmenting `scans`, and the processor time outside the kernel."""
+    start = os.times()
+    for scan in scans:
+        segmenter(scan)
+    return os.times().elapsed - start.elapsed, os.times().user - start.user
+
+
 class Benchmark:
     """Each public method is a section, and gives the rows of a table, the header first."""
 
@@ -109,13 +119,13 @@ class Benchmark:
 
         yield "512x512x300 CT", "seconds", "times faster than lungmask", "peak GB"
         peer = lungmask_seconds(self.large, "cpu") if find_spec("lungmask") else float("nan")
-        timed = {"lungmask, array to mask": (peer, "")}
-        timed["threshold baseline, array to mask"] = seconds(partial(threshold_baseline, self.large), 3), ""
+        rows = {"lungmask, array to mask": (peer, "")}
+        rows["threshold baseline, array to mask"] = seconds(partial(threshold_baseline, self.large), 3), ""
         for method in METHODS:
-            timed[f"`{method}`, array to mask"] = seconds(partial(Segmenter(method, device="cpu"), self.large)), ""
-        timed["`auto`, command, .nii.gz"] = self._segment(self._file(self.large, "large.nii.gz"))
-        timed["`auto`, command, DICOM folder"] = self._segment(write_series(self.large, self.folder))
-        yield from ((name, taken, f"{peer / taken:.0f}", peak) for name, (taken, peak) in timed.items())
+            rows[f"`{method}`, array to mask"] = seconds(partial(Segmenter(method, device="cpu"), self.large)), ""
+        rows["`auto`, command, .nii.gz"] = self._segment(self._file(self.large, "large.nii.gz"))
+        rows["`auto`, command, DICOM folder"] = self._segment(write_series(self.large, self.folder))
+        yield from ((name, taken, f"{peer / taken:.0f}", peak) for name, (taken, peak) in rows.items())
 
     def interfaces(self) -> Iterator[tuple[object, ...]]:
         from lungseg.transforms import SegmentLungsd
@@ -178,13 +188,20 @@ class Benchmark:
         yield "each further scan", (taken[12] - taken[2]) / 10
 
     def scaling(self) -> Iterator[tuple[object, ...]]:
-        yield "512x512x3,000 CT", "seconds", "times that of 300 slices", "peak GB of the command"
+        """Ten short scans and one long one take turns, so that a slow spell of the machine falls on both."""
+        yield "512x512x3,000 CT", "seconds", "times that of 300 slices", "without the kernel's time", "peak GB"
         long = with_slices(self.large, 3000, same_length=False)
         path = self._file(long, "long.nii")
         for method in METHODS:
             segmenter = Segmenter(method, device="cpu")
-            short, taken = seconds(partial(segmenter, self.large)), seconds(partial(segmenter, long), 2)
-            yield f"`{method}`", taken, taken / short, self._segment(path, method, 1)[1]
+            segmenter(self.large)
+            rounds = [[_clocks(segmenter, scans) for scans in ([self.large] * 10, [long])] for _ in range(3)]
+            ten_short, one_long = np.median(rounds, 0)
+            yield f"`{method}`", one_long[0], *(10 * one_long / ten_short), self._segment(path, method, 1)[1]
+        copy = partial(np.copy, long.voxels)
+        yield "a copy of it, into memory just freed", seconds(copy), "", "", ""
+        time.sleep(10)
+        yield "a copy of it, into memory long free", timed(copy)[1], "", "", ""
 
     def stages(self) -> Iterator[tuple[object, ...]]:
         yield HEADER

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lungseg.ops.memory import large_zeros
 from lungseg.ops.resample import SLICES_AT_ONCE
 
 
@@ -46,13 +45,18 @@ def blur_volumes(volumes: Tensor, sigma_px: float) -> Tensor:
 
 
 def blur_across_slices(slices: Tensor, sigma_px: float) -> Tensor:
-    """Blur float slices (S, ...) along their first axis, in runs: one product would cost the square of their number."""
-    count, radius, out = len(slices), math.ceil(3 * sigma_px), large_zeros(slices.shape, slices, slices.dtype)
-    for start in range(0, count, SLICES_AT_ONCE):
-        first, last = max(0, start - radius), min(count, start + SLICES_AT_ONCE + radius)
-        weights = blur_matrix(last - first, sigma_px, slices)[start - first :][:SLICES_AT_ONCE]
-        torch.mm(weights, slices[first:last].flatten(1), out=out[start : start + SLICES_AT_ONCE].flatten(1))
-    return out
+    """Blur contiguous float slices (S, ...) in place along their first axis.
+
+    It goes in runs, since one product would cost the square of their number.
+    """
+    radius, rows = math.ceil(3 * sigma_px), slices.view(len(slices), -1)
+    before = rows[:0]  # the slices that precede a run, as they were
+    for start in range(0, len(rows), SLICES_AT_ONCE):
+        near = torch.cat([before, rows[start : start + SLICES_AT_ONCE + radius]])
+        weights = blur_matrix(len(near), sigma_px, slices)[len(before) :][:SLICES_AT_ONCE]
+        torch.mm(weights, near, out=rows[start : start + SLICES_AT_ONCE])
+        before = near[: len(before) + SLICES_AT_ONCE][-radius:]
+    return slices
 
 
 def gradient_magnitude(images: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Chunks of work that fit the CPU's cache or the GPU's memory, and large buffers."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -30,6 +30,27 @@ def large_zeros(shape: Sequence[int], like: Tensor, dtype: torch.dtype) -> Tenso
     if not like.is_cpu:
         return like.new_zeros(tuple(shape), dtype=dtype)
     return torch.from_numpy(np.zeros(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(*shape)
+
+
+def compact(volume: Tensor) -> Tensor:
+    """A contiguous copy of a large tensor, in the memory of `large_zeros`."""
+    return large_zeros(volume.shape, volume, volume.dtype).copy_(volume)
+
+
+def by_chunks(work: Callable[[slice], Tensor], slices: Tensor, elements_each: int | None = None) -> Tensor:
+    """The results of `work` on each run of `slices`, end to end.
+
+    Intermediate results the size of a long scan would each need fresh pages from the kernel; a run's are reused.
+    """
+    first, *others = chunks(len(slices) or 1, elements_each or math.prod(slices.shape[1:]), slices.device)
+    result = work(first)
+    if not others:
+        return result
+    whole = large_zeros((len(slices), *result.shape[1:]), result, result.dtype)
+    whole[first] = result
+    for part in others:
+        whole[part] = work(part)
+    return whole
 
 
 def on_host(volume: Tensor) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Binary morphology on volumes (S, H, W), with lengths in millimetres."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lungseg.ops.memory import CPU_CHUNK, by_chunks
 from lungseg.ops.regions import boundary as boundary
 from lungseg.ops.regions import bounding_box as bounding_box
 
@@ -19,7 +21,20 @@ NOISE_SHARE = 0.005
 
 
 def dilate(mask: Tensor, radius_mm: float, spacing_mm: Sequence[float]) -> Tensor:
-    """Dilate by a ball, through a separable distance transform that is truncated at the radius."""
+    """Dilate by a ball."""
+    reach = int(radius_mm / spacing_mm[0])
+
+    def dilated(part: slice) -> Tensor:
+        first = max(0, part.start - reach)
+        near = _within_radius(mask[first : part.stop + reach], radius_mm, spacing_mm)
+        return near[part.start - first : part.stop - first]
+
+    # Four bytes take the room of one float. However large the slices, a run is long beside its overlap.
+    return by_chunks(dilated, mask, 1 + min(math.prod(mask.shape[1:]) // 4, CPU_CHUNK // (8 * reach + 1)))
+
+
+def _within_radius(mask: Tensor, radius_mm: float, spacing_mm: Sequence[float]) -> Tensor:
+    """A separable distance transform that is truncated at the radius."""
     squared = (~mask).view(torch.uint8).mul_(_SQUARED_RADIUS + 1)
     before, further = torch.empty_like(squared), torch.empty_like(squared)
     for axis, step_mm in enumerate(spacing_mm):
@@ -72,7 +87,12 @@ def components(mask: Tensor, *, by_slice: bool = False, corners: bool = False) -
 
 def look_up(table: Tensor, labels: Tensor) -> Tensor:
     """`table[labels]`, without widening int32 labels."""
-    return table.index_select(0, labels.flatten()).view(labels.shape)
+    return by_chunks(lambda part: table.index_select(0, labels[part].flatten()).view(labels[part].shape), labels)
+
+
+def areas(mask: Tensor) -> Tensor:
+    """(S,) the voxels of a boolean mask in each slice."""
+    return by_chunks(lambda part: mask[part].sum((1, 2)), mask)
 
 
 def small_components(mask: Tensor, share: float, whole: Tensor | None = None) -> Tensor:

@@ -13,6 +13,7 @@ from torch import Tensor
 from lungseg.hounsfield import AIR_HU, LOWEST_HU
 from lungseg.labels import LEFT, RIGHT
 from lungseg.methods.em.body import centre_column, find_body, inner_air
+from lungseg.ops.memory import by_chunks, compact
 from lungseg.ops.morphology import bounding_box, close, components, dilate, enclosed, erode, look_up, watershed
 
 # The label of air that is not lung: the airways, the oesophagus and the bowel.
@@ -50,11 +51,11 @@ def classify_air(hu: Tensor, level_hu: float, dense_hu: float, spacing_mm: Seque
         return labels
     box = bounding_box(inner, margin=8)
     centre = centre_column(body, spacing_mm[2]) - box[2].start
-    hu, inner = hu[box].contiguous(), inner[box].contiguous()
+    hu, inner = compact(hu[box]), compact(inner[box])
     dark = inner & (hu < (hu.flatten()[::7][inner.flatten()[::7]].median() + level_hu) / 2)
     seeds = _seeds(hu, dark, centre, min(len(labels) * spacing_mm[0], CHEST_MM), spacing_mm)
     ground_glass = erode(hu < dense_hu, 1, (1, 1, 1)) & (hu >= level_hu)
-    levels = (hu - LOWEST_HU).div_(LEVEL_HU).clamp_(0, 255).to(torch.uint8)
+    levels = by_chunks(lambda part: (hu[part] - LOWEST_HU).div_(LEVEL_HU).clamp_(0, 255).to(torch.uint8), hu)
     labels[box] = watershed(seeds, levels, possible[box] | ground_glass)
     return labels
 
@@ -103,23 +104,24 @@ def _seeds(hu: Tensor, dark: Tensor, centre: float, length_mm: float, spacing_mm
         return seeds
     seeds.view(-1)[gas] = GAS
 
-    row, column = where // hu.shape[2] % hu.shape[1], where % hu.shape[2]
+    in_slice = (where % hu[0].numel()).int()
+    row, column = in_slice // hu.shape[2], in_slice % hu.shape[2]
     profile = torch.bincount(column, minlength=hu.shape[2]).float()
     midline, reach, single_side = _midline(profile, centre, LARGEST_SHIFT_MM / spacing_mm[2])
     offset = (column - midline).abs() / reach
     if single_side is None:
         # Near the midline, a core takes the side of the rest of its cross-section, if that has just one.
-        sides = torch.where(column < midline, RIGHT, LEFT) * (offset > 1.5)
+        sides = torch.where(column < midline, *seeds.new_tensor([RIGHT, LEFT])).mul_(offset > 1.5)
         sections, count = components(eroded, by_slice=True)
-        section = sections.flatten()[where].long()
-        votes = torch.bincount(section * 3 + sides, minlength=3 * count).view(-1, 3)
+        section = sections.flatten()[where]
+        votes = torch.bincount((section * 3).add_(sides), minlength=3 * count).view(-1, 3)
         for side in (RIGHT, LEFT):
-            sides.masked_fill_((votes[:, side] > 20 * votes[:, RIGHT + LEFT - side])[section], side)
+            sides.masked_fill_((votes[:, side] > 20 * votes[:, RIGHT + LEFT - side]).index_select(0, section), side)
     else:
-        sides = torch.full_like(column, single_side)
+        sides = torch.full_like(column, single_side, dtype=torch.uint8)
     # Pure air near the midline may be a main bronchus, so the watershed decides.
     clear = (hu.flatten()[where] > _halfway_to_air(lung_hu)) | (offset > 2.5)
-    seeds.view(-1)[where] = (sides * clear).to(torch.uint8)
+    seeds.view(-1)[where] = sides * clear
 
     front, back = (int(value) for value in row.aminmax())
     rows = slice(front + (back - front) // 8, back + 1 - (back - front) // 8)

@@ -9,6 +9,7 @@ from lungseg.edges.otsu import ct_threshold
 from lungseg.errors import ScanError
 from lungseg.labels import LEFT, RIGHT
 from lungseg.methods.em.air import classify_air, filled_lung
+from lungseg.ops.memory import by_chunks, compact
 from lungseg.ops.morphology import bounding_box
 from lungseg.settings import Settings, setting
 from lungseg.stack import Stack
@@ -56,20 +57,25 @@ def rough_lungs(stack: Stack, air: Air, level_hu: float | None = None) -> tuple[
     if level_hu is None and lungs.any():
         level = ct_threshold(thick[bounding_box(lungs)])
     lungs = lungs.permute([order.index(axis) for axis in range(3)]).contiguous()
-    return (lungs if group == 1 else _upsample_slices(lungs, hu < level, group)), level
+    return (lungs if group == 1 else _upsample_slices(lungs, hu, level, group)), level
 
 
 def _average(slices: Tensor, group: int) -> Tensor:
     """The means of runs of `group` slices; the last run may be shorter."""
-    means = slices[::group].clone()
+    means = compact(slices[::group])
     for offset in range(1, group):
         means[: len(slices[offset::group])].lerp_(slices[offset::group], 1 / (offset + 1))
     return means
 
 
-def _upsample_slices(lungs: Tensor, air: Tensor, group: int) -> Tensor:
+def _upsample_slices(lungs: Tensor, hu: Tensor, level_hu: float, group: int) -> Tensor:
     """Labels on the thin slices again. Where the thick slices on either side disagree, only the air is labelled."""
-    place = (torch.arange(len(air), device=air.device) + 0.5) / group - 0.5
-    before, after = (lungs[index.long().clamp(0, len(lungs) - 1)] for index in (place.floor(), place.ceil()))
-    keep = (before == after).logical_or_(air)
-    return before.clamp_(min=after).mul_(keep)
+    place = (torch.arange(len(hu), device=hu.device) + 0.5) / group - 0.5
+    sides = [index.long().clamp(0, len(lungs) - 1) for index in (place.floor(), place.ceil())]
+
+    def labels(part: slice) -> Tensor:
+        before, after = (lungs.index_select(0, index[part]) for index in sides)
+        keep = (before == after).logical_or_(hu[part] < level_hu)
+        return before.clamp_(min=after).mul_(keep)
+
+    return by_chunks(labels, hu)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lungseg.networks.coarse import stack_logits
-from lungseg.ops.morphology import components, look_up
+from lungseg.ops.morphology import areas, components, look_up
 from lungseg.ops.resample import resize
 from lungseg.stack import Stack
 
@@ -26,7 +26,7 @@ def unconfirmed_components(stack: Stack, mask: Tensor, network: nn.Module) -> Te
     if count > 1:
         largest = sizes.topk(min(MOST_COMPONENTS, count - 1))
         checked = largest.indices[largest.values * LARGEST_SIZE_RATIO > largest.values[0]] + 1
-        widest = torch.stack([(numbers == number).sum((1, 2)).argmax() for number in checked])
+        widest = torch.stack([areas(numbers == number).argmax() for number in checked])
         logits = stack_logits(network, replace(stack, voxels=stack.held.select(0, widest)), stack.levels)[0]
         sections = numbers[widest] == checked[:, None, None]
         overlap = (sections & (resize(logits, mask.shape[1:]) > 0)).sum((1, 2))

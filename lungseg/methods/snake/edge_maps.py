@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from lungseg.edges.filters import gradient_magnitude
 from lungseg.networks.mlp import WindowMLP, slice_frames
 from lungseg.ops.intensity import normalise
-from lungseg.ops.memory import chunks
+from lungseg.ops.memory import by_chunks, chunks
+from lungseg.ops.morphology import areas
 from lungseg.settings import Settings, setting
 from lungseg.stack import Stack
 
@@ -47,7 +48,7 @@ def frames_of(images: Tensor, inputs: Inputs) -> Tensor:
     if not inputs.centred:
         return slice_frames(images)
     assert inputs.pixel_mm is not None
-    body = (images > -0.6).sum(0) + 1e-6
+    body = sum((images[part] > -0.6).sum(0) for part in chunks(len(images), images[0].numel(), images.device)) + 1e-6
     centre = [
         (mass * torch.arange(len(mass), device=images.device)).sum() / mass.sum() for mass in (body.sum(1), body.sum(0))
     ]
@@ -61,7 +62,7 @@ def passes_gate(images: Tensor, gate: float) -> Tensor:
 
 def enough_edges(edges: Tensor, fewest: float) -> Tensor:
     """(S,) whether boolean slices (S, H, W) reach `fewest` points, scaled from the paper's 256x256."""
-    return edges.sum((1, 2)) >= fewest * (edges.shape[1] * edges.shape[2]) ** 0.5 / PAPER_SIDE
+    return areas(edges) >= fewest * (edges.shape[1] * edges.shape[2]) ** 0.5 / PAPER_SIDE
 
 
 @torch.no_grad()
@@ -71,15 +72,15 @@ def edge_maps(network: nn.Module, images: Tensor, frames: Tensor, gate: float = 
     One output is the boundary of either lung. Four are the right and left boundary, then the right and left
     inside. Pixels that fail the gate are -1 and cost nothing.
     """
-    parts = []
-    for part in chunks(len(images), 32 * images[0].numel(), images.device):
+
+    def classify(part: slice) -> Tensor:
         if gate and isinstance(network, WindowMLP):
             passed = passes_gate(images[part], gate)
             windows = network.windows(network.pyramid(images[part]), passed.nonzero(), frames[part])
             outputs = network.classify(windows).tanh_()
             maps = outputs.new_full((*passed.shape, outputs.shape[1]), -1)
-            parts.append(maps.index_put_((passed,), outputs).permute(0, 3, 1, 2))
-        else:
-            maps = network(images[part], frames[part]).tanh_()
-            parts.append(torch.where(passes_gate(images[part], gate)[:, None], maps, -1) if gate else maps)
-    return torch.cat(parts).contiguous()
+            return maps.index_put_((passed,), outputs).permute(0, 3, 1, 2)
+        maps = network(images[part], frames[part]).tanh_()
+        return torch.where(passes_gate(images[part], gate)[:, None], maps, -1) if gate else maps
+
+    return by_chunks(classify, images, 32 * images[0].numel()).contiguous()
