@@ -11,7 +11,7 @@ from scipy.ndimage import gaussian_filter
 from skimage.segmentation import active_contour
 
 from benchmarks.common import seconds, table
-from lungseg.contours.balloon import balloon_force, edge_pull
+from lungseg.contours.balloon import balloon_force, edge_pull, empty_fields
 from lungseg.contours.batch import Contours
 from lungseg.contours.engine import Motion, evolve
 from lungseg.ops.morphology import boundary
@@ -29,8 +29,9 @@ def compare(points: int, steps: int) -> tuple[float, float]:
     motion = Motion(steps=steps, resample_every=50, tolerance_mm=0, collapse_mm2=0)
 
     def ours() -> None:
-        pull = edge_pull(edges, (1, 1), SIGMA).transpose(0, 1)
-        force = balloon_force(torch.cat([pull, torch.full_like(pull[:1], -0.05)])[:, None], (1, 1))
+        fields = empty_fields((1, *edges.shape), edges)
+        fields[:2, 0], fields[2] = edge_pull(edges, (1, 1), SIGMA).transpose(0, 1), -0.05
+        force = balloon_force(fields, (1, 1))
         done = evolve(start, force, motion)
         assert (done.steps, done.still_moving) == (steps, 2 * SLICES)
 

@@ -35,6 +35,11 @@ def edge_pull(edges: Tensor, pixel_mm: Sequence[float], sigma_mm: float, saturat
     return pull.view(2, *edges.shape).movedim(0, -3)
 
 
+def empty_fields(shape: Sequence[int], like: Tensor) -> Tensor:
+    """Zero fields (3, *shape) for `balloon_force`. A pixel's channels lie together, so that they are read faster."""
+    return large_zeros((*shape, 3), like, torch.float32).movedim(-1, 0)
+
+
 def balloon_force(fields: Tensor, pixel_mm: Sequence[float]) -> Force:
     """A force read from fields (3, L, S, H, W) by bilinear interpolation.
 

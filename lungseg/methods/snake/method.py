@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lungseg.contours.balloon import balloon_force, edge_pull
+from lungseg.contours.balloon import balloon_force, edge_pull, empty_fields
 from lungseg.contours.batch import Contours
 from lungseg.contours.engine import Force, Motion, evolve
 from lungseg.contours.trace import trace
@@ -24,7 +24,7 @@ from lungseg.methods.cache import cached
 from lungseg.methods.snake.confirm import unconfirmed_components
 from lungseg.methods.snake.edge_maps import Inputs, edge_maps, enough_edges, prepare
 from lungseg.networks.model import Model
-from lungseg.ops.memory import chunks, large_zeros
+from lungseg.ops.memory import chunks
 from lungseg.ops.morphology import small_components
 from lungseg.ops.profiling import stage
 from lungseg.settings import Settings, setting
@@ -132,7 +132,7 @@ class Snake(Method):
     def _force(self, edges: Tensor, inside: Tensor, pixel_mm: tuple[float, float]) -> Force:
         """The edge and balloon forces, from each lung's edges (2, S, H, W) or from shared ones (1, S, H, W)."""
         settings = self.settings
-        fields = large_zeros((3, 2, *edges.shape[1:]), edges, torch.float32)
+        fields = empty_fields((2, *edges.shape[1:]), edges)
         for part in chunks(edges.shape[1], 4 * edges[0, 0].numel(), edges.device):
             pull = edge_pull(edges[:, part].float(), pixel_mm, settings.sigma_mm)
             for side, lung in enumerate((settings.right, settings.left)):
