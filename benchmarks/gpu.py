@@ -6,6 +6,7 @@ It needs only what segmenting an array needs. The tests also need pytest, and tr
 import argparse
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,13 +15,13 @@ from unittest.mock import patch
 import torch
 
 from benchmarks.common import now, seconds, table
-from benchmarks.speed import METHODS, lungmask_seconds, with_slices
+from benchmarks.speed import METHODS, Benchmark, lungmask_seconds
 from benchmarks.stages import HEADER, stage_rows
-from lungseg import Scan, Segmenter, read_scan
+from lungseg import Scan, Segmenter
 from lungseg.metrics import dice
 from lungseg.phantom import thorax
 
-SECTIONS = ("tests", "methods", "stages", "training")
+SECTIONS = ("tests", "methods", "stages", "cohort", "training")
 
 
 def windows_per_second(device: str, batch_size: int, steps: int = 200) -> float:
@@ -46,6 +47,15 @@ def windows_per_second(device: str, batch_size: int, steps: int = 200) -> float:
     return steps * batch_size / (ends[1] - ends[0])
 
 
+def _other_uses(scan: Scan) -> dict[str, Callable[[], object]]:
+    segmenter, affine = Segmenter(device="cuda"), scan.grid.affine
+    return {
+        "`auto`, from an array": partial(segmenter, scan.voxels, affine),
+        "`auto`, from a CUDA tensor": partial(segmenter, torch.from_numpy(scan.voxels).cuda(), affine),
+        "`auto` with lobes": lambda: segmenter(scan).lobes,
+    }
+
+
 def method_table(scan: Scan) -> str:
     rows: list[tuple[object, ...]] = []
     for method in METHODS:
@@ -55,6 +65,7 @@ def method_table(scan: Scan) -> str:
         peak_gb = torch.cuda.max_memory_allocated() / 1e9
         taken = seconds(partial(on_gpu, scan), warm_up=False)
         rows.append((f"`{method}`", 1e3 * taken, f"{agreement:.5f}", peak_gb))
+    rows += [(name, 1e3 * seconds(work), "", "") for name, work in _other_uses(scan).items()]
     if find_spec("lungmask"):
         rows.append(("lungmask", 1e3 * lungmask_seconds(scan, "cuda"), "", ""))
     size = "x".join(map(str, scan.grid.shape))
@@ -70,13 +81,16 @@ def main() -> int:
         sys.exit("There is no CUDA device here; run benchmarks.speed instead.")
     sys.stdout.reconfigure(line_buffering=True)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
-    if {"methods", "stages"} & set(args.only):
-        scan = with_slices(read_scan(args.ct) if args.ct else thorax((512, 512, 60)).scan, 300)
+    folder = tempfile.TemporaryDirectory()
+    benchmark = Benchmark(args.ct, Path(folder.name), "cuda")
     if "methods" in args.only:
-        print(method_table(scan))
+        print(method_table(benchmark.large))
     if "stages" in args.only:
-        print(table(HEADER, stage_rows(Segmenter(device="cuda"), scan)))
+        print(table(HEADER, stage_rows(Segmenter(device="cuda"), benchmark.large)))
     try:
+        if "cohort" in args.only:
+            header, *rows = benchmark.cohort()
+            print(table(header, rows))
         if "tests" in args.only:
             import pytest
 
@@ -85,6 +99,8 @@ def main() -> int:
             print(f"Training, {size} windows a step: {windows_per_second('cuda', size) / 1e6:.1f} million a second")
     except ModuleNotFoundError as error:
         print(f"The rest was skipped, because {error.name} is not installed.")
+    finally:
+        folder.cleanup()
     return failed
 
 

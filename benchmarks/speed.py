@@ -88,8 +88,9 @@ def _clocks(segmenter: Segmenter, scans: list[Scan]) -> tuple[float, float]:
 class Benchmark:
     """Each public method is a section, and gives the rows of a table, the header first."""
 
-    def __init__(self, ct: str | None, folder: Path) -> None:
-        self.ct, self.folder = ct, folder
+    def __init__(self, ct: str | None, folder: Path, device: str = "cpu") -> None:
+        """Only the cohort runs on another `device` than the CPU."""
+        self.ct, self.folder, self.device = ct, folder, device
 
     @cached_property
     def large(self) -> Scan:
@@ -179,13 +180,14 @@ class Benchmark:
         """What each further scan adds to the command."""
         yield "cohort of 512x512x300 CTs", "seconds"
         first, taken = self._file(self.large, "large.nii.gz"), {}
-        for count in (2, 12):
+        for count in (2, 22):
             (scans := self.folder / f"cohort{count}").mkdir()
             for number in range(count):
                 (scans / f"{number}.nii.gz").hardlink_to(first)
-            taken[count] = command("segment", scans, "-o", f"{scans}.masks/", "--device", "cpu", repeats=1)[0]
+            taken[count] = command("segment", scans, "-o", f"{scans}.masks/", "--device", self.device, repeats=1)[0]
             yield f"{count} scans", taken[count]
-        yield "each further scan", (taken[12] - taken[2]) / 10
+        yield "each further scan", (taken[22] - taken[2]) / 20
+        yield "reading one", seconds(partial(read_scan, first))
 
     def scaling(self) -> Iterator[tuple[object, ...]]:
         """Ten short scans and one long one take turns, so that a slow spell of the machine falls on both."""
