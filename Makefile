@@ -1,6 +1,9 @@
 PYTHON ?= python$(shell cat .python-version)
 TORCH ?= torch==2.15.0
 BIN := .venv/bin
+# Compiling every module takes a minute. Python compiles, and keeps, the few that are imported.
+INSTALL := $(BIN)/python -m pip install -q --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint lowest notebooks weights
 
@@ -35,10 +38,10 @@ $(BIN)/python:
 
 # torch goes in first, so that the pinned build satisfies everything that depends on it.
 .venv/.lungseg: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q '$(TORCH)'
-	$(BIN)/python -m pip install -q -e .
+	$(INSTALL) '$(TORCH)'
+	$(INSTALL) -e .
 	touch $@
 
 .venv/.lungseg-dev: .venv/.lungseg
-	$(BIN)/python -m pip install -q -e '.[dev]'
+	$(INSTALL) -e '.[dev]'
 	touch $@
