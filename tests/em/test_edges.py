@@ -1,5 +1,7 @@
 """Thresholds, edges, circles and morphology against scikit-image, SciPy and known shapes."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,7 @@ from skimage import feature, filters, segmentation
 from lungseg.edges.canny import canny
 from lungseg.edges.hough import Hough, circle_pairs
 from lungseg.edges.otsu import ct_threshold, otsu
+from lungseg.ops import memory
 from lungseg.ops.morphology import close, components, dilate, enclosed, watershed
 
 SEEDS = st.integers(0, 10_000)
@@ -67,6 +70,14 @@ def test_hough_finds_two_dark_discs_and_skips_a_blank_slice(row, first, second, 
     assert slices.tolist() == [1]
     assert (centres[0] - torch.tensor([[row, first], [row, second]])).abs().max() <= 15
     assert abs(radii[0] - radius) <= 15
+
+
+@given(SEEDS, st.floats(0.5, 12), st.integers(1, 200))
+def test_a_dilation_in_runs_of_slices_is_that_of_them_all(seed, radius_mm, chunk):
+    mask, spacing = torch.tensor(np.random.default_rng(seed).random((17, 9, 11)) < 0.005), (2.5, 1.0, 1.4)
+    whole = dilate(mask, radius_mm, spacing)
+    with patch.object(memory, "CPU_CHUNK", chunk):
+        assert torch.equal(dilate(mask, radius_mm, spacing), whole)
 
 
 @given(SEEDS, st.floats(0.5, 7))

@@ -48,7 +48,8 @@ def frames_of(images: Tensor, inputs: Inputs) -> Tensor:
     if not inputs.centred:
         return slice_frames(images)
     assert inputs.pixel_mm is not None
-    body = sum((images[part] > -0.6).sum(0) for part in chunks(len(images), images[0].numel(), images.device)) + 1e-6
+    runs = chunks(len(images), images[0].numel(), images.device)
+    body = sum((images[run] > -0.6).sum(0) for run in runs) + images.new_tensor(1e-6)
     centre = [
         (mass * torch.arange(len(mass), device=images.device)).sum() / mass.sum() for mass in (body.sum(1), body.sum(0))
     ]
