@@ -111,7 +111,7 @@ def _seeds(hu: Tensor, dark: Tensor, centre: float, length_mm: float, spacing_mm
     offset = (column - midline).abs() / reach
     if single_side is None:
         # Near the midline, a core takes the side of the rest of its cross-section, if that has just one.
-        sides = torch.where(column < midline, *seeds.new_tensor([RIGHT, LEFT])).mul_(offset > 1.5)
+        sides = seeds.new_full(column.shape, LEFT).masked_fill_(column < midline, RIGHT).mul_(offset > 1.5)
         sections, count = components(eroded, by_slice=True)
         section = sections.flatten()[where]
         votes = torch.bincount((section * 3).add_(sides), minlength=3 * count).view(-1, 3)
